@@ -1,0 +1,1 @@
+//! A distributed lock over independent Redis masters.
