@@ -1,0 +1,25 @@
+//! Real Redis servers on loopback, and the means to break them: the one harness of the tests,
+//! the benchmarks, the demo and the chaos runs.
+//!
+//! Every call but [`eventually`] blocks for the few milliseconds that it takes, needs no runtime,
+//! and panics if it fails. The `REDIS_SERVER` variable names the server program.
+//!
+//! ```
+//! let nodes = redlock_harness::Nodes::start(3);
+//! assert_eq!(nodes.urls().len(), 3);
+//! nodes[0].run::<()>(&["SET", "a", "1"]);
+//! nodes[0].restart();
+//! assert!(nodes[0].keys("*").is_empty());
+//! ```
+
+mod port;
+mod process;
+mod proxy;
+mod server;
+mod wait;
+
+pub use port::Port;
+pub use process::Process;
+pub use proxy::{Direction, Proxy};
+pub use server::{Nodes, Server, ServerBuilder, Snapshot};
+pub use wait::{PATIENCE, eventually, eventually_blocking};
