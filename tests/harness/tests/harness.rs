@@ -87,14 +87,15 @@ fn retargeting_breaks_connections_and_leads_to_the_other_server() {
     let nodes = Nodes::start(2);
     let proxy = nodes[0].proxy();
     let mut connection = Client::connect(proxy.port());
+    assert!(connection.set("a").hears_within(PATIENCE));
     proxy.retarget(nodes[1].port());
-    assert!(!connection.set("a").hears_within(PATIENCE));
+    assert!(!connection.set("lost").hears_within(PATIENCE));
     assert!(
         Client::connect(proxy.port())
             .set("b")
             .hears_within(PATIENCE)
     );
-    assert!(nodes[0].keys("*").is_empty());
+    assert_eq!(nodes[0].keys("*"), ["a"]);
     assert_eq!(nodes[1].keys("*"), ["b"]);
 }
 
