@@ -1,0 +1,72 @@
+//! What every client does, in real processes and in the simulation alike: take every kind of lock
+//! in every way, and record what its guards claim.
+//!
+//! Its choices come from its seed and it waits only on tokio's timers, so a simulated run replays.
+
+use std::time::Duration;
+
+use crate::history::Event;
+
+/// The resources that are locked and read. Each has a counter of the same name in the store.
+pub const RESOURCES: [&str; 3] = ["alpha", "beta", "gamma"];
+/// The semaphore.
+pub const POOL: &str = "pool";
+/// The semaphore's size.
+pub const PERMITS: usize = 2;
+
+/// A client's surroundings.
+pub trait World {
+    /// True time since the run began, the same for every client.
+    fn now(&self) -> Duration;
+
+    /// The true time that passes while this client's clock advances by `span`, rounded down.
+    fn true_span(&self, span: Duration) -> Duration {
+        span
+    }
+
+    /// Adds to the history, in a way that outlasts this client being killed straight afterwards.
+    fn record(&self, event: Event);
+
+    /// Whether to stop asking for locks.
+    fn stopping(&self) -> bool;
+
+    /// `redlock::store::fenced_get` on a counter, which starts at 0.
+    fn fenced_get(&self, key: &str, token: u64) -> impl Future<Output = Stored<u64>> + Send;
+
+    /// `redlock::store::fenced_set` on a counter.
+    fn fenced_set(
+        &self,
+        key: &str,
+        value: u64,
+        token: u64,
+    ) -> impl Future<Output = Stored<()>> + Send;
+}
+
+/// The store's answer.
+pub type Stored<T> = Result<T, StoreError>;
+
+/// Why the store did not acknowledge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StoreError {
+    /// It has seen a higher token.
+    Stale,
+    /// No answer came, so the write may or may not have happened.
+    Unknown,
+}
+
+/// The shape of the load.
+#[derive(Debug, Clone)]
+pub struct Mix {
+    /// How many of [`RESOURCES`] are in use.
+    pub resources: usize,
+    /// The TTL of most leases, and of all that are held past their first expiry.
+    pub short_ttl: Duration,
+    /// The TTL of the others, and the longest that any key should last once its client stops.
+    pub long_ttl: Duration,
+    /// The longest usual hold.
+    pub hold: Duration,
+    /// The longest pause between two requests.
+    pub think: Duration,
+    /// The share of holds that go on for up to two short TTLs, to be renewed or to expire.
+    pub lingering: f64,
+}
