@@ -1,0 +1,9 @@
+#!/bin/sh
+# Runs Compose on compose.yaml, as `docker compose` or as the older `docker-compose`.
+set -eu
+
+file=$(dirname "$0")/compose.yaml
+if docker compose version >/dev/null 2>&1; then
+    exec docker compose -f "$file" "$@"
+fi
+exec docker-compose -f "$file" "$@"
