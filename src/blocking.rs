@@ -1,0 +1,281 @@
+//! The same locks for programs with no runtime.
+//!
+//! A client owns one background thread, which talks to the nodes and renews leases. Calls block
+//! the calling thread, so async code should use [`crate::Redlock`].
+//!
+//! ```no_run
+//! let redlock = redlock::blocking::Redlock::new(["redis://a", "redis://b", "redis://c"])?;
+//! let guard = redlock.lock("stock:42", std::time::Duration::from_secs(10)).wait()?;
+//! guard.release()?;
+//! # Ok::<(), redlock::Error>(())
+//! ```
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::{Broken, Builder, Error, Health, Result, Status};
+
+/// The background thread. It ends with the last client or guard, whose drop waits until their
+/// releases are out, so that a program which simply returns from `main` leaves no key behind.
+#[derive(Debug)]
+struct Runtime {
+    handle: Handle,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Runtime {
+    fn block_on<T>(&self, future: impl IntoFuture<Output = T>) -> T {
+        // Unlike `Handle::block_on`, this does not panic on a thread of another runtime.
+        let _context = self.handle.enter();
+        futures::executor::block_on(tokio::task::coop::unconstrained(future.into_future()))
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Defines methods that block on the async methods of the same name.
+macro_rules! blocking {
+    ($owner:literal: $($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)+) => {$(
+        #[doc = concat!("Blocks on [`", $owner, "::", stringify!($name), "`](crate::", $owner, "::", stringify!($name), ").")]
+        pub fn $name(&self, $($argument: $type),*) -> $output {
+            self.runtime.block_on(self.inner.$name($($argument),*))
+        }
+    )+};
+}
+
+/// Defines methods that start a request, as the async methods of the same name do.
+macro_rules! requests {
+    ($owner:literal: $($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)+) => {$(
+        #[doc = concat!("See [`", $owner, "::", stringify!($name), "`](crate::", $owner, "::", stringify!($name), ").")]
+        pub fn $name(&self, $($argument: $type),*) -> $output {
+            Acquire { inner: self.inner.$name($($argument),*), runtime: self.runtime.clone() }
+        }
+    )+};
+}
+
+/// The blocking form of [`crate::Redlock`].
+#[derive(Clone, Debug)]
+pub struct Redlock {
+    inner: crate::Redlock,
+    runtime: Arc<Runtime>,
+}
+
+impl Redlock {
+    /// A client with default settings.
+    ///
+    /// # Errors
+    /// As for [`Self::with_builder`].
+    pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Self::with_builder(Builder::default(), urls)
+    }
+
+    /// A client with the settings of `builder`.
+    ///
+    /// # Errors
+    /// As for [`Builder::build`], and [`Error::Thread`] if the background thread cannot start.
+    pub fn with_builder(
+        builder: Builder,
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self> {
+        let failed = |error| Error::Thread(Arc::new(error));
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let handle = runtime.handle().clone();
+        let inner = {
+            let _context = handle.enter();
+            builder.build(urls)
+        };
+        let ((stop, stopped), client) = (oneshot::channel::<()>(), inner.clone());
+        let serve = move || {
+            runtime.block_on(async {
+                let _ = stopped.await;
+                if let Ok(client) = client {
+                    client.shutdown().await;
+                }
+            });
+            runtime.shutdown_background();
+        };
+        let thread =
+            std::thread::Builder::new().name("redlock".into()).spawn(serve).map_err(failed)?;
+        let runtime = Arc::new(Runtime { handle, thread: Some((stop, thread)) });
+        Ok(Self { inner: inner?, runtime })
+    }
+
+    requests! { "Redlock":
+        lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        try_lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        lock_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
+        try_lock_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
+        read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        try_read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+    }
+
+    blocking! { "Redlock":
+        ready() -> Result<()>;
+        health() -> Health;
+        status(resource: impl AsRef<str>) -> Result<Status>;
+        list() -> Result<Vec<Status>>;
+        break_lock(resource: impl AsRef<str>) -> Result<Broken>;
+        break_lock_now(resource: impl AsRef<str>) -> Result<Broken>;
+        reset() -> Result<()>;
+        shutdown() -> ();
+    }
+
+    /// A new identity for reentrant locks.
+    pub fn owner(&self) -> Owner {
+        Owner { inner: self.inner.owner(), runtime: self.runtime.clone() }
+    }
+
+    /// See [`crate::Redlock::semaphore`].
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: usize) -> Semaphore {
+        Semaphore { inner: self.inner.semaphore(name, permits), runtime: self.runtime.clone() }
+    }
+}
+
+/// The blocking form of [`crate::Owner`].
+#[derive(Clone, Debug)]
+pub struct Owner {
+    inner: crate::Owner,
+    runtime: Arc<Runtime>,
+}
+
+impl Owner {
+    requests! { "Owner":
+        lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        try_lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+    }
+}
+
+/// The blocking form of [`crate::Semaphore`].
+#[derive(Clone, Debug)]
+pub struct Semaphore {
+    inner: crate::Semaphore,
+    runtime: Arc<Runtime>,
+}
+
+impl Semaphore {
+    requests! { "Semaphore":
+        acquire(ttl: Duration) -> Acquire<crate::Permit>;
+        try_acquire(ttl: Duration) -> Acquire<crate::Permit>;
+    }
+}
+
+/// The blocking form of [`crate::Acquire`]. Chain modifiers onto it, then call `wait`.
+#[derive(Debug)]
+#[must_use = "a request does nothing until `wait` is called"]
+pub struct Acquire<T = crate::Guard> {
+    inner: crate::Acquire<T>,
+    runtime: Arc<Runtime>,
+}
+
+impl<T: 'static> Acquire<T> {
+    /// See [`crate::Acquire::fixed`].
+    pub fn fixed(self) -> Self {
+        Self { inner: self.inner.fixed(), ..self }
+    }
+
+    /// See [`crate::Acquire::wait_at_most`].
+    pub fn wait_at_most(self, limit: Duration) -> Self {
+        Self { inner: self.inner.wait_at_most(limit), ..self }
+    }
+
+    /// See [`crate::Acquire::hold_at_most`].
+    pub fn hold_at_most(self, limit: Duration) -> Self {
+        Self { inner: self.inner.hold_at_most(limit), ..self }
+    }
+
+    /// See [`crate::Acquire::hold_at_least`].
+    pub fn hold_at_least(self, minimum: Duration) -> Self {
+        Self { inner: self.inner.hold_at_least(minimum), ..self }
+    }
+}
+
+impl Acquire {
+    /// Blocks until the lock is granted.
+    ///
+    /// # Errors
+    /// Those of [`crate::Acquire`].
+    pub fn wait(self) -> Result<Guard> {
+        Ok(Guard { inner: self.runtime.block_on(self.inner)?, runtime: self.runtime })
+    }
+}
+
+impl Acquire<crate::Permit> {
+    /// Blocks until a permit is granted.
+    ///
+    /// # Errors
+    /// Those of [`crate::Semaphore::acquire`].
+    pub fn wait(self) -> Result<Permit> {
+        let permit = self.runtime.block_on(self.inner)?;
+        Ok(Permit {
+            slot: permit.slot(),
+            guard: Guard { inner: permit.into_guard(), runtime: self.runtime },
+        })
+    }
+}
+
+/// The blocking form of [`crate::Guard`]. Dropping it releases the lock in the background.
+#[derive(Debug)]
+#[must_use = "dropping a guard releases the lock"]
+pub struct Guard {
+    inner: crate::Guard,
+    runtime: Arc<Runtime>,
+}
+
+impl Guard {
+    /// See [`crate::Guard::validity`].
+    pub fn validity(&self) -> Duration {
+        self.inner.validity()
+    }
+
+    blocking! { "Guard":
+        extend(ttl: Duration) -> Result<()>;
+        fencing_token() -> Result<u64>;
+        lost() -> ();
+    }
+
+    /// Blocks on [`crate::Guard::release`].
+    pub fn release(self) -> Result<()> {
+        self.runtime.block_on(self.inner.release())
+    }
+}
+
+/// The blocking form of [`crate::Permit`].
+#[derive(Debug)]
+#[must_use = "dropping a permit releases it"]
+pub struct Permit {
+    guard: Guard,
+    slot: usize,
+}
+
+impl Permit {
+    /// See [`crate::Permit::slot`].
+    pub fn slot(&self) -> usize {
+        self.slot
+    }
+
+    /// Blocks on [`crate::Permit::release`].
+    pub fn release(self) -> Result<()> {
+        self.guard.release()
+    }
+}
+
+impl Deref for Permit {
+    type Target = Guard;
+
+    fn deref(&self) -> &Guard {
+        &self.guard
+    }
+}

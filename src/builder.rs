@@ -1,0 +1,176 @@
+//! Settings for a client.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use crate::client::Redlock;
+use crate::cluster::Cluster;
+use crate::error::{Result, require};
+use crate::lease::Engine;
+use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_NODES, MAX_TTL};
+use crate::node::{Shared, Target};
+use crate::quorum::Drift;
+use crate::settings::Settings;
+use crate::token::Names;
+
+/// Makes a [`Redlock`] with settings other than the defaults.
+///
+/// ```
+/// let redlock = redlock::Redlock::builder()
+///     .prefix("shop:")
+///     .label("checkout")
+///     .build(["redis://a", "redis://b", "redis://c"])?;
+/// # Ok::<(), redlock::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+}
+
+impl Builder {
+    /// Goes before every key that the client touches, its own included. Empty by default.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// Is shown, with the host and process id, to whoever asks who holds a lock.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.settings.label = label.into();
+        self
+    }
+
+    /// How long a node may be silent before it counts as down: 500 ms by default. Connecting may
+    /// take twice as long. No call waits for a silent minority.
+    pub fn node_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.node_timeout = timeout;
+        self
+    }
+
+    /// How long a call that waits for holders also waits for a majority: 5 s by default.
+    pub fn outage_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.outage_timeout = timeout;
+        self
+    }
+
+    /// What is taken off each lease for clocks that run at different rates: `factor` of its TTL,
+    /// plus `fixed`. The default is 0.01 and 2 ms.
+    pub fn drift(mut self, factor: f64, fixed: Duration) -> Self {
+        self.settings.drift = Drift { factor, fixed };
+        self
+    }
+
+    /// The pauses between retries double from `min` to `max`, with jitter: 2 ms to 200 ms by
+    /// default.
+    pub fn backoff(mut self, min: Duration, max: Duration) -> Self {
+        self.settings.backoff = (min, max);
+        self
+    }
+
+    /// When a majority of nodes has lost data at once, grants nothing for this long, in place of
+    /// resuming from what is left. Give every client the longest TTL in use. New nodes look the
+    /// same as wiped ones, so the first lock on a new deployment waits too.
+    pub fn restart_delay(mut self, delay: Duration) -> Self {
+        self.settings.restart_delay = delay;
+        self
+    }
+
+    /// Lets nodes vote that can evict keys. An evicted lock can give two holders.
+    pub fn allow_eviction(mut self) -> Self {
+        self.settings.allow_eviction = true;
+        self
+    }
+
+    /// Lets nodes vote that refuse `INFO`. On those, eviction, a restart from a snapshot, and one
+    /// server listed with two database numbers go unnoticed, and each can give two holders.
+    pub fn allow_missing_info(mut self) -> Self {
+        self.settings.allow_missing_info = true;
+        self
+    }
+
+    /// Makes a client that changes nothing on any node: it neither locks nor repairs. It is for
+    /// [`health`](Redlock::health), [`status`](Redlock::status) and [`list`](Redlock::list).
+    pub fn read_only(mut self) -> Self {
+        self.settings.read_only = true;
+        self
+    }
+
+    /// The certificates for `rediss://` nodes.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.settings.tls = tls;
+        self
+    }
+
+    /// Replaces the clock, randomness, network and task spawner.
+    #[cfg(feature = "simulation")]
+    pub fn environment(
+        mut self,
+        environment: std::sync::Arc<dyn crate::environment::Environment>,
+    ) -> Self {
+        self.settings.env = environment;
+        self
+    }
+
+    /// Makes the client. It never blocks. Inside a Tokio runtime it starts connecting in the
+    /// background; outside one, the first call does.
+    ///
+    /// # Errors
+    /// [`Invalid`](crate::Error::Invalid) for a bad URL, a bad setting, or too few or many nodes.
+    pub fn build(self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Redlock> {
+        let settings = self.settings;
+        check(&settings)?;
+        let urls = urls.into_iter().take(MAX_NODES + 1).enumerate();
+        let targets = urls.map(|(position, url)| Target::parse(position, url.as_ref(), &settings));
+        let targets = targets.collect::<Result<Vec<_>>>()?;
+        require!(
+            (1..=MAX_NODES).contains(&targets.len()),
+            "a client needs from 1 to {MAX_NODES} nodes"
+        );
+        let shared = Shared {
+            names: Names::new(settings.prefix.clone(), &settings.label),
+            id: settings.env.random() as u64,
+            tickets: Default::default(),
+            version: AtomicU64::new(0),
+            changed: Default::default(),
+            settings,
+        };
+        let engine = Engine::new(Cluster::new(shared, targets));
+        let _ = engine.start();
+        Ok(Redlock::from_engine(engine))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("prefix", &self.settings.prefix).finish_non_exhaustive()
+    }
+}
+
+fn check(settings: &Settings) -> Result<()> {
+    let Settings { prefix, label, drift, backoff, .. } = settings;
+    require!(prefix.len() <= MAX_NAME_BYTES, "the prefix must be at most {MAX_NAME_BYTES} bytes");
+    require!(label.len() <= MAX_LABEL_BYTES, "the label must be at most {MAX_LABEL_BYTES} bytes");
+    require!(
+        (0.0..=0.5).contains(&drift.factor),
+        "the drift factor must be from 0 to 0.5, not {}",
+        drift.factor
+    );
+    let millisecond = Duration::from_millis(1);
+    for (name, value, least) in [
+        ("node_timeout", settings.node_timeout, 2 * millisecond),
+        ("outage_timeout", settings.outage_timeout, Duration::ZERO),
+        ("restart_delay", settings.restart_delay, Duration::ZERO),
+        ("the fixed part of drift", drift.fixed, Duration::ZERO),
+        ("the shortest back-off", backoff.0, millisecond),
+        ("the longest back-off", backoff.1, backoff.0),
+    ] {
+        require!(
+            (least..=MAX_TTL).contains(&value),
+            "{name} must be from {least:?} to 365 days, not {value:?}"
+        );
+    }
+    Ok(())
+}

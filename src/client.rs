@@ -1,0 +1,209 @@
+//! The client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::builder::Builder;
+use crate::cluster::{Cluster, Health};
+use crate::error::Result;
+use crate::inspect::{self, Broken, Status};
+use crate::lease::{Engine, Guard};
+use crate::locks::{Acquire, Client, Owner, Semaphore};
+use crate::token::Mode;
+
+/// A client of N independent Redis masters. Clones are cheap and share connections.
+///
+/// Its connections, renewals and repairs run in one task, on the Tokio runtime where it was made or
+/// first used. The task ends when the last clone and the last guard are gone.
+#[derive(Clone)]
+pub struct Redlock {
+    client: Arc<Client>,
+}
+
+impl Redlock {
+    /// A client with default settings, for URLs such as `redis://user:password@host:6379/0`,
+    /// `rediss://host` or `unix:///run/redis.sock`. It never blocks, and needs no runtime yet.
+    ///
+    /// # Errors
+    /// [`Invalid`](crate::Error::Invalid) for a bad URL, or too few or too many nodes.
+    pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Self::builder().build(urls)
+    }
+
+    /// Starts a client with other settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn from_engine(engine: Engine) -> Self {
+        Self { client: Client::new(engine) }
+    }
+
+    fn cluster(&self) -> Result<&Cluster> {
+        self.client.engine.start()?;
+        Ok(&self.client.engine.cluster)
+    }
+
+    /// Waits until a majority of nodes votes. Locking does this by itself; call it to fail early.
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::Error::NoQuorum) after the [outage timeout](Builder::outage_timeout), or
+    /// as soon as it is clear that a setting is wrong.
+    pub async fn ready(&self) -> Result<()> {
+        let cluster = self.cluster()?;
+        cluster
+            .majority(cluster.shared.now() + cluster.shared.settings.outage_timeout)
+            .await
+            .map(drop)
+    }
+
+    /// Locks `resource`, waiting in order of arrival while it is held. The lease renews itself, so
+    /// `ttl` is how long a crashed holder keeps others out. See [`Acquire`] for modifiers and errors.
+    pub fn lock(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
+        self.lock_all([resource], ttl)
+    }
+
+    /// Like [`lock`](Self::lock), but fails with [`Held`](crate::Error::Held) in place of waiting.
+    /// Of callers that start at the same instant, one wins.
+    pub fn try_lock(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
+        self.try_lock_all([resource], ttl)
+    }
+
+    /// Runs `work` under the lock, and cancels it if the lock is lost. To add modifiers, use
+    /// [`Acquire::run`].
+    ///
+    /// ```no_run
+    /// # async fn example(redlock: redlock::Redlock, ttl: std::time::Duration) -> redlock::Result<()> {
+    /// let token = redlock.with_lock("report", ttl, async |guard| guard.fencing_token().await).await??;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Acquire::run`].
+    pub async fn with_lock<R>(
+        &self,
+        resource: impl AsRef<str>,
+        ttl: Duration,
+        work: impl AsyncFnOnce(&Guard) -> R,
+    ) -> Result<R> {
+        self.lock(resource, ttl).run(work).await
+    }
+
+    /// Locks all of `resources` or none, with one guard. They may come in any order and may repeat;
+    /// callers with opposite orders do not deadlock.
+    pub fn lock_all(
+        &self,
+        resources: impl IntoIterator<Item = impl AsRef<str>>,
+        ttl: Duration,
+    ) -> Acquire {
+        Acquire::new(&self.client, resources, Mode::Exclusive, ttl)
+    }
+
+    /// Like [`lock_all`](Self::lock_all), but never waits for a holder.
+    pub fn try_lock_all(
+        &self,
+        resources: impl IntoIterator<Item = impl AsRef<str>>,
+        ttl: Duration,
+    ) -> Acquire {
+        self.lock_all(resources, ttl).wait_at_most(Duration::ZERO)
+    }
+
+    /// Shares `resource` with other readers, and excludes [`lock`](Self::lock).
+    ///
+    /// A waiting writer holds back new readers, so a task that already reads must not wait to read
+    /// the same resource again.
+    pub fn read(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
+        Acquire::new(&self.client, [resource], Mode::Read, ttl)
+    }
+
+    /// Like [`read`](Self::read), but fails with [`Held`](crate::Error::Held) if a writer holds the
+    /// resource or is waiting for it.
+    pub fn try_read(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
+        self.read(resource, ttl).wait_at_most(Duration::ZERO)
+    }
+
+    /// A new identity for reentrant locks.
+    pub fn owner(&self) -> Owner {
+        Owner::new(self.client.clone())
+    }
+
+    /// The semaphore `name`, which has `permits` permits. Its name is a resource like any other:
+    /// [`lock`](Self::lock) on it excludes all permits.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: usize) -> Semaphore {
+        Semaphore::new(self.client.clone(), name.as_ref(), permits)
+    }
+
+    /// Each node's state, the reason for it, and its latency.
+    pub async fn health(&self) -> Health {
+        match self.cluster() {
+            Ok(cluster) => cluster.health().await,
+            Err(_) => self.client.engine.cluster.last_health(),
+        }
+    }
+
+    /// Who holds `resource`, who waits for it, and what each node has. It changes nothing.
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
+    pub async fn status(&self, resource: impl AsRef<str>) -> Result<Status> {
+        inspect::status(self.cluster()?, resource.as_ref()).await
+    }
+
+    /// The status of every resource that this library has locked under the prefix, by name. It
+    /// scans the nodes a page at a time, and changes nothing.
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
+    pub async fn list(&self) -> Result<Vec<Status>> {
+        inspect::list(self.cluster()?).await
+    }
+
+    /// Ends the leases on `resource` safely. Their renewal is refused from now on, and the resource
+    /// is free once their validity has run out or their holders have let go.
+    ///
+    /// # Errors
+    /// [`NotALock`](crate::Error::NotALock) if the key is not one of this library's locks, or
+    /// [`NoQuorum`](crate::Error::NoQuorum).
+    pub async fn break_lock(&self, resource: impl AsRef<str>) -> Result<Broken> {
+        inspect::break_leases(self.cluster()?, resource.as_ref(), inspect::Freeing::AtExpiry).await
+    }
+
+    /// Like [`break_lock`](Self::break_lock), but frees the resource at once. **A holder that is
+    /// still running takes the lock for its own until its next renewal**, so there can be two.
+    ///
+    /// # Errors
+    /// As for [`break_lock`](Self::break_lock).
+    pub async fn break_lock_now(&self, resource: impl AsRef<str>) -> Result<Broken> {
+        inspect::break_leases(self.cluster()?, resource.as_ref(), inspect::Freeing::Now).await
+    }
+
+    /// Makes the listed nodes that answer a new deployment, keeping the locks that they have. It is
+    /// for changing the number of nodes, or after losing too many for good. It does nothing if a
+    /// majority already votes.
+    ///
+    /// Stop the clients that have the old list first: a lease that lives only on nodes outside this
+    /// list is forgotten, and can then have a second holder.
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority of the listed nodes answers.
+    pub async fn reset(&self) -> Result<()> {
+        self.cluster()?.reset().await
+    }
+
+    /// Waits until the releases of guards dropped so far have reached the nodes that answer. Call
+    /// it before the program exits, or those locks stay until their TTL. The client stays usable.
+    pub async fn shutdown(&self) {
+        if let Ok(cluster) = self.cluster() {
+            cluster.drain().await;
+        }
+    }
+}
+
+impl fmt::Debug for Redlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes: Vec<_> =
+            self.client.engine.cluster.nodes.iter().map(|node| &node.target.address).collect();
+        f.debug_struct("Redlock").field("nodes", &nodes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,170 @@
+//! Copies live leases and the fencing counter to nodes that are out, a page at a time.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::Cluster;
+use super::mark::Cause;
+use super::survey::{Copies, copies};
+use super::view::{Standing, View};
+use crate::error::Problem;
+use crate::node::{Found, Write};
+use crate::quorum::{NodeSet, blocking_set};
+use crate::token::Key;
+
+/// How long a client leads a repair after its last page, beyond a few round trips.
+const LEAD: Duration = Duration::from_millis(100);
+/// The most entries in one write.
+const WRITES: usize = 400;
+
+/// Which tokens the targets end up with.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Keep {
+    /// Those whose copies, with the nodes that were not read, make a majority; and no others.
+    PossibleLeases,
+    /// All that any node has, because too much was lost to tell.
+    Everything,
+}
+
+/// How far a copy has come. It is saved on the first target, for the next client to take up.
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    keep: Keep,
+    /// The nonces of the targets.
+    targets: Vec<u64>,
+    /// For the nonce of each node whose scan has begun, the cursor; zero once it is complete.
+    cursors: BTreeMap<u64, u64>,
+}
+
+/// One copy. Every read is void unless its node still has the stamp that it has in `view`.
+pub(super) struct Copy<'a> {
+    pub cluster: &'a Cluster,
+    pub view: &'a View,
+    pub sources: NodeSet,
+    pub targets: NodeSet,
+    pub keep: Keep,
+}
+
+impl Copy<'_> {
+    pub async fn run(&self) -> Result<(), Problem> {
+        let (nodes, seen) = (&self.cluster.nodes, &self.view.nodes);
+        let mut targets: Vec<u64> = self.targets.iter().map(|node| seen[node].nonce()).collect();
+        targets.sort_unstable();
+        let saved = serde_json::from_slice::<Progress>(&self.lead(&[]).await?).ok();
+        let mut progress = saved
+            .filter(|saved| saved.keep == self.keep && saved.targets == targets)
+            .unwrap_or(Progress { keep: self.keep, targets, cursors: BTreeMap::new() });
+
+        let mut copied = HashSet::new();
+        for node in self.scan_order(&progress) {
+            let nonce = seen[node].nonce();
+            while progress.cursors.get(&nonce) != Some(&0) {
+                let cursor = progress.cursors.get(&nonce).copied().unwrap_or(0);
+                let (next, mut keys) = nodes[node].scan(cursor, seen[node].stamp()).await?;
+                if self.sources.contains(node) {
+                    keys.retain(|key| copied.insert(key.clone()));
+                }
+                self.copy_page(&keys, !self.sources.contains(node)).await?;
+                progress.cursors.insert(nonce, next);
+                self.lead(&serde_json::to_vec(&progress).unwrap_or_default()).await?;
+            }
+        }
+
+        // This last read also shows that no source forgot anything while it was being scanned.
+        let counters = self.sources.iter().map(|node| nodes[node].fence(seen[node].stamp()));
+        let fence = try_join_all(counters).await?.into_iter().max().unwrap_or(0);
+        try_join_all(
+            self.targets.iter().map(|node| nodes[node].restore(seen[node].bytes(), fence, &[])),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// The nodes whose keys must be gone through.
+    fn scan_order(&self, progress: &Progress) -> Vec<usize> {
+        let seen = &self.view.nodes;
+        let mut order: Vec<usize> = self.sources.iter().collect();
+        if self.keep == Keep::Everything {
+            order.retain(|&node| seen[node].standing != Standing::Out(Cause::Empty));
+            return order;
+        }
+        let work_left = |&node: &usize| {
+            let cursor = progress.cursors.get(&seen[node].nonce());
+            (cursor != Some(&0), cursor.is_none(), self.cluster.nodes[node].timing().latency)
+        };
+        order.sort_by_cached_key(work_left);
+        order.truncate(blocking_set(seen.len()));
+        // The target comes last: that clears out an old snapshot, and copies released meanwhile.
+        order.extend(self.targets.iter());
+        order
+    }
+
+    /// Takes or keeps the lead, and saves `progress`.
+    async fn lead(&self, progress: &[u8]) -> Result<Vec<u8>, Problem> {
+        let first = self
+            .targets
+            .iter()
+            .min_by_key(|&node| self.view.nodes[node].nonce())
+            .ok_or(Problem::Changed)?;
+        let life = LEAD + 8 * self.cluster.slowest(self.sources | self.targets);
+        self.cluster.nodes[first]
+            .lead(self.view.nodes[first].bytes(), life, progress)
+            .await?
+            .ok_or(Problem::Repairing)
+    }
+
+    /// Brings the targets' entries for `keys` in line. A `second_look` only removes.
+    async fn copy_page(&self, keys: &[Key], second_look: bool) -> Result<(), Problem> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let (nodes, seen) = (&self.cluster.nodes, &self.view.nodes);
+        let read = if second_look { self.sources | self.targets } else { self.sources };
+        let reads = read
+            .iter()
+            .map(async |node| Ok((node, nodes[node].read(keys, false, seen[node].stamp()).await?)));
+        let pages: Vec<(usize, Vec<Vec<Found>>)> = try_join_all(reads).await?;
+
+        let (mut writes, mut essential) = (Vec::new(), Vec::new());
+        for (index, key) in keys.iter().enumerate() {
+            for (entry, Copies { on, left }) in
+                copies(pages.iter().map(|(node, page)| (*node, &page[index][..])))
+            {
+                let count = (on & self.sources).len();
+                let keep = self.keep == Keep::Everything
+                    || could_be_lease(count, self.sources.len(), self.view);
+                if keep != second_look {
+                    writes.push(Write {
+                        key: key.clone(),
+                        entry: entry.to_owned(),
+                        life: keep.then_some(left),
+                    });
+                    essential.push(
+                        keep && self.keep == Keep::PossibleLeases && count < self.view.majority(),
+                    );
+                }
+            }
+        }
+        for (writes, essential) in writes.chunks(WRITES).zip(essential.chunks(WRITES)) {
+            let restores =
+                self.targets.iter().map(|node| nodes[node].restore(seen[node].bytes(), 0, writes));
+            for made in try_join_all(restores).await? {
+                // A foreign value is never overwritten. If the lease needs this node for its
+                // majority, the node stays out until one of the two is gone.
+                if made.iter().zip(essential).any(|(made, essential)| !made && *essential) {
+                    return Err(Problem::Repairing);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a token that `copies` of the `read` nodes have could be on a majority.
+fn could_be_lease(copies: usize, read: usize, view: &View) -> bool {
+    copies + (view.nodes.len() - read) >= view.majority()
+}

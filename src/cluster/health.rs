@@ -1,0 +1,115 @@
+//! The state of each node, for people and for monitoring.
+
+use std::time::{Duration, SystemTime};
+
+use super::Cluster;
+use super::view::Standing;
+use crate::error::Problem;
+
+/// What a node does for the deployment at present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// Its votes count.
+    Voting,
+    /// It answers, but does not vote until it is repaired.
+    Repairing,
+    /// It does not answer.
+    Down,
+    /// It must not vote until someone changes a setting.
+    Refused,
+}
+
+/// One node's part of [`Health`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeHealth {
+    /// The node's address, without credentials.
+    pub address: String,
+    /// Whether it votes.
+    pub state: NodeState,
+    /// Why it does not.
+    pub problem: Option<Problem>,
+    /// The latest round trip, if it answers.
+    pub latency: Option<Duration>,
+    /// How many microseconds its clock is ahead of this machine's, if it answers.
+    pub clock_offset_micros: Option<i64>,
+    /// Whether it can wake waiters. Without permission for channels they poll.
+    pub wakes_waiters: bool,
+}
+
+/// The state of every node, in the order of the client's list.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// One item for each listed node.
+    pub nodes: Vec<NodeHealth>,
+    /// How many nodes must vote.
+    pub majority: usize,
+}
+
+impl Health {
+    /// How many nodes vote.
+    pub fn voting(&self) -> usize {
+        self.nodes.iter().filter(|node| node.state == NodeState::Voting).count()
+    }
+
+    /// How many more nodes can fail before locking stops, or `None` if it has stopped.
+    pub fn spare(&self) -> Option<usize> {
+        self.voting().checked_sub(self.majority)
+    }
+}
+
+impl Cluster {
+    /// The health of the nodes, after first contact and a fresh look at each.
+    pub async fn health(&self) -> Health {
+        let settings = &self.shared.settings;
+        let _ = tokio::time::timeout(3 * settings.node_timeout, self.first_contact()).await;
+        futures::future::join_all(self.nodes.iter().map(|node| node.sync(None))).await;
+        if !settings.read_only && self.view().is_recovering() {
+            let _ =
+                tokio::time::timeout(settings.node_timeout, self.majority(self.shared.now())).await;
+        }
+        self.last_health()
+    }
+
+    /// Reports the nodes' states to the metrics recorder for as long as the client lives.
+    #[cfg(feature = "metrics")]
+    pub async fn report_health(&self) {
+        loop {
+            let view = self.view();
+            for node in self.last_health().nodes {
+                crate::telemetry::node(node.address, node.state == NodeState::Voting, node.latency);
+            }
+            let _ = tokio::time::timeout(Duration::from_secs(5), self.changed(&view)).await;
+        }
+    }
+
+    /// The health of the nodes as last seen.
+    pub fn last_health(&self) -> Health {
+        let view = &self.view();
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let to_wall = wall.as_micros() as i64 - self.shared.now().as_micros() as i64;
+        let nodes = view.nodes.iter().zip(&self.nodes).map(|(seen, node)| {
+            let problem = self.problem(view, node.index);
+            let timing = seen.sighting.as_ref().map(|_| node.timing()).unwrap_or_default();
+            NodeHealth {
+                address: seen.address.clone(),
+                state: match (&problem, &seen.standing) {
+                    (None, _) => NodeState::Voting,
+                    (Some(problem), _) if problem.needs_operator() => NodeState::Refused,
+                    (_, Standing::Absent(_)) => NodeState::Down,
+                    _ => NodeState::Repairing,
+                },
+                problem,
+                latency: timing.latency,
+                clock_offset_micros: timing.offset.map(|offset| offset - to_wall),
+                wakes_waiters: seen
+                    .sighting
+                    .as_ref()
+                    .is_some_and(|sighting| sighting.facts.notifies),
+            }
+        });
+        Health { nodes: nodes.collect(), majority: view.majority() }
+    }
+}

@@ -1,0 +1,280 @@
+//! What can go wrong, for a call and for a node.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::token::Holder;
+
+/// The result of a call to this library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Someone else has the resource.
+    #[error("{resource:?} is held{}", by(holder))]
+    #[non_exhaustive]
+    Held {
+        /// The resource's name.
+        resource: String,
+        /// Who has it or is next in line, if that is a client of this library.
+        holder: Option<Holder>,
+    },
+    /// Too few nodes could vote.
+    #[error("no quorum: {needed} of {nodes} nodes must vote{}", list(problems))]
+    #[non_exhaustive]
+    NoQuorum {
+        /// The size of a majority.
+        needed: usize,
+        /// How many nodes are listed.
+        nodes: usize,
+        /// The reason for each node that did not vote.
+        problems: Vec<NodeProblem>,
+    },
+    /// The lease has ended. It does not come back.
+    #[error("the lock on {resource:?} is lost: {reason}")]
+    #[non_exhaustive]
+    Lost {
+        /// The resource's name; the first one, for a guard over several.
+        resource: String,
+        /// What ended the lease.
+        reason: Loss,
+    },
+    /// The nodes agreed, but so late that no validity was left.
+    #[error(
+        "locking {resource:?} took {elapsed:?}, which leaves nothing of a TTL of {ttl:?}; use a longer TTL"
+    )]
+    #[non_exhaustive]
+    TooSlow {
+        /// The resource's name.
+        resource: String,
+        /// The TTL that was asked for.
+        ttl: Duration,
+        /// How long the last attempt took.
+        elapsed: Duration,
+    },
+    /// The resource's key holds something else. It was left untouched.
+    #[error(
+        "the key for {resource:?} holds data that is not a lock of this library; use another name or a key prefix"
+    )]
+    #[non_exhaustive]
+    NotALock {
+        /// The resource's name.
+        resource: String,
+    },
+    /// Callers disagree about the size of a semaphore.
+    #[error(
+        "semaphore {name:?} is in use with {theirs} permits, not {ours}; all callers must give the same number"
+    )]
+    #[non_exhaustive]
+    PermitsMismatch {
+        /// The semaphore's name.
+        name: String,
+        /// The number that this caller gave.
+        ours: usize,
+        /// The number that the present holders gave.
+        theirs: usize,
+    },
+    /// A [`store`](crate::store) helper has seen a higher fencing token.
+    #[error("fencing token {token} is stale: the store has seen {newest}")]
+    #[non_exhaustive]
+    Stale {
+        /// The token that was refused.
+        token: u64,
+        /// The highest token that the store has seen for the key.
+        newest: u64,
+    },
+    /// The connection given to a [`store`](crate::store) helper failed.
+    #[error("the store failed: {0}")]
+    Store(#[from] redis::RedisError),
+    /// An argument or a setting is wrong. The message gives the limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// The client has too many acquisitions under way.
+    #[error(
+        "this client already has {} acquisitions under way, which is the limit",
+        crate::limits::MAX_PENDING
+    )]
+    Overloaded,
+    /// An async method was polled outside Tokio.
+    #[error("this call needs a Tokio runtime; programs without one can use redlock::blocking")]
+    NoRuntime,
+    /// The thread of a [`blocking`](crate::blocking) client could not start.
+    #[error("cannot start the background thread: {0}")]
+    Thread(std::sync::Arc<std::io::Error>),
+}
+
+fn by(holder: &Option<Holder>) -> String {
+    holder.iter().map(|holder| format!(" by {holder}")).collect()
+}
+
+fn list(problems: &[NodeProblem]) -> String {
+    problems.chunk_by(|a, b| a.problem == b.problem).fold(String::new(), |text, same| {
+        let addresses: Vec<&str> = same.iter().map(|node| node.address.as_str()).collect();
+        format!("{text}; {}: {}", addresses.join(", "), same[0].problem)
+    })
+}
+
+/// Returns [`Error::Invalid`] with the given message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// What ended a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Its validity ran out.
+    #[error("its validity ran out")]
+    Expired,
+    /// It reached the limit set with `hold_at_most`.
+    #[error("it reached its hold_at_most limit")]
+    HeldTooLong,
+    /// The nodes no longer have its key.
+    #[error("the nodes no longer have it")]
+    Gone,
+    /// An operator broke it.
+    #[error("an operator broke it")]
+    Broken,
+}
+
+/// A node that did not vote, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeProblem {
+    /// The node's address, without credentials.
+    pub address: String,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+impl fmt::Display for NodeProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.address, self.problem)
+    }
+}
+
+/// Why a node does not vote. Each message says what to do, where there is something to do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The first connection is not up yet.
+    #[error("no answer yet")]
+    Connecting,
+    /// The connection could not be made, or broke.
+    #[error("unreachable ({0})")]
+    Unreachable(String),
+    /// The node is not answering.
+    #[error("no answer within the node timeout")]
+    Timeout,
+    /// Something accepted the connection, but did not greet as Redis does.
+    #[error(
+        "no Redis greeting ({0}); check the port, and that the URL has rediss:// if the port uses TLS and redis:// if not"
+    )]
+    Handshake(String),
+    /// The node's certificate was refused, or it refused ours.
+    #[error("TLS failed ({0}); check the CA, the host name and the client certificate")]
+    Tls(String),
+    /// The node refused the user name or password.
+    #[error("authentication failed; check the user name and password in the URL")]
+    Authentication,
+    /// The ACL user lacks a permission.
+    #[error("the ACL user has no permission for {0}; grant it with ACL SETUSER")]
+    Permission(String),
+    /// The node refuses `INFO`.
+    #[error(
+        "refuses INFO, so restarts and eviction cannot be seen; grant the permission +info, or opt out with allow_missing_info"
+    )]
+    NoInfo,
+    /// The node can evict keys.
+    #[error(
+        "can evict locks (maxmemory-policy is {0}); set maxmemory-policy to noeviction, or opt out with allow_eviction"
+    )]
+    Evicts(String),
+    /// The node is a replica.
+    #[error("is a replica; list independent masters")]
+    Replica,
+    /// The node is a Sentinel.
+    #[error("is a Sentinel; list independent masters")]
+    Sentinel,
+    /// The node is part of a Redis Cluster.
+    #[error("is a Cluster node; list independent masters")]
+    ClusterNode,
+    /// The node is listed under another name too.
+    #[error("is the same server as {0} and counts once; list independent masters")]
+    Duplicate(String),
+    /// The node's mark was written by a later release.
+    #[error("has a mark in format {0}, newer than this release reads; upgrade this client")]
+    NewerFormat(u32),
+    /// The key for the node's mark holds something else.
+    #[error(
+        "its mark key holds something that is not a mark; delete that key or use another prefix"
+    )]
+    BadMark,
+    /// The nodes were set up for a list of another length.
+    #[error(
+        "the nodes are set up as {theirs}, but this client lists {ours}; list them all, or run reset to change the number"
+    )]
+    OtherSize {
+        /// How many nodes this client lists.
+        ours: usize,
+        /// How many the marks say.
+        theirs: usize,
+    },
+    /// The list mixes nodes that were set up apart.
+    #[error("the list mixes nodes of two deployments; correct it, or run reset to join them")]
+    MixedDeployments,
+    /// The node may have lost data, and live leases are being copied to it.
+    #[error("is new or may have lost data, and is being repaired")]
+    Repairing,
+    /// The node needs repair, but too few others answer.
+    #[error(
+        "is new or may have lost data, and too few other nodes answer to repair it; bring them back, or run reset if they are gone for good"
+    )]
+    AwaitingPeers,
+    /// A majority lost data, and `restart_delay` has not passed.
+    #[error("is new or may have lost data, and is waiting out restart_delay")]
+    RestartDelay,
+    /// Clients with another list have given this node's place to another node.
+    #[error("has been replaced by a node on other clients' lists; give all clients the same list")]
+    Displaced,
+    /// The node's standing changed during the round.
+    #[error("its standing changed during the round")]
+    Changed,
+    /// The node has fallen too far behind the others.
+    #[error("is too far behind with its requests")]
+    Backlog,
+    /// The node answered with an error, such as full memory.
+    #[error("answered {0:?}")]
+    Reply(String),
+}
+
+impl Problem {
+    /// Whether waiting cannot help, because someone must change a setting.
+    pub(crate) fn needs_operator(&self) -> bool {
+        use Problem::*;
+        matches!(
+            self,
+            Tls(_)
+                | Authentication
+                | Permission(_)
+                | NoInfo
+                | Evicts(_)
+                | Replica
+                | Sentinel
+                | ClusterNode
+                | Duplicate(_)
+                | NewerFormat(_)
+                | BadMark
+                | OtherSize { .. }
+                | MixedDeployments
+        )
+    }
+}

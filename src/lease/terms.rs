@@ -1,0 +1,47 @@
+//! What a caller asks of a lease.
+
+use std::time::Duration;
+
+use crate::error::{Result, require};
+use crate::limits::MAX_TTL;
+use crate::quorum::Drift;
+
+/// What a caller asks of a lease.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub ttl: Duration,
+    pub renew: bool,
+    pub at_most: Option<Duration>,
+    pub at_least: Duration,
+}
+
+impl Terms {
+    pub fn new(ttl: Duration) -> Self {
+        Self { ttl, renew: true, at_most: None, at_least: Duration::ZERO }
+    }
+
+    pub fn check(&self, drift: &Drift) -> Result<()> {
+        check_ttl(self.ttl, drift)?;
+        require!(
+            self.at_least <= MAX_TTL,
+            "hold_at_least must be at most 365 days, not {:?}",
+            self.at_least
+        );
+        require!(
+            self.at_most.is_none_or(|most| !most.is_zero() && most >= self.at_least),
+            "hold_at_most must be more than zero, and no less than hold_at_least"
+        );
+        Ok(())
+    }
+}
+
+pub(super) fn check_ttl(ttl: Duration, drift: &Drift) -> Result<()> {
+    require!(ttl <= MAX_TTL, "the TTL must be at most 365 days, not {ttl:?}");
+    require!(
+        ttl > drift.allowance(ttl),
+        "the TTL must be longer than the drift allowance ({}% of it plus {:?}), not {ttl:?}",
+        drift.factor * 100.0,
+        drift.fixed
+    );
+    Ok(())
+}

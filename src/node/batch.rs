@@ -1,0 +1,335 @@
+//! Turns queued operations into commands, and their replies into votes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+use tokio::sync::oneshot;
+
+use super::ballot::{Ballot, Blocker, Request, Vote};
+use super::script::{Loaded, Script};
+use super::{Node, Ticket};
+use crate::error::Problem;
+use crate::token::Key;
+
+/// A request to one node alone.
+pub(super) struct Call {
+    /// With no script, the call only reads the mark, after everything queued before it.
+    pub script: Option<Script>,
+    pub keys: Vec<Key>,
+    pub args: Vec<Vec<u8>>,
+    /// The stamp that the node must have when it answers.
+    pub stamp: Option<u64>,
+    pub reply: oneshot::Sender<Result<Value, Problem>>,
+}
+
+/// Something queued for a node.
+pub(super) enum Op {
+    /// With `repeat`, a release is sent once more, in case a copy or a late `SET` lands after it.
+    Vote {
+        ballot: Arc<Ballot>,
+        repeat: bool,
+    },
+    Call(Box<Call>),
+}
+
+/// The kinds of operation, in the order in which a batch sends them.
+///
+/// Regrouping keeps what matters of the order on one key: a token is released before the next is
+/// set, and a `Set` that its own release overtakes is not sent at all.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Wait,
+    Leave,
+    Release,
+    Linger,
+    Set,
+    Acquire,
+    Fill,
+    Renew,
+    Fence,
+    Call,
+}
+
+impl Kind {
+    /// The script that neighbours of this kind share. Without one, each has its own command.
+    fn script(self) -> Option<Script> {
+        Some(match self {
+            Self::Wait => Script::Wait,
+            Self::Leave => Script::Leave,
+            Self::Release => Script::Release,
+            Self::Linger => Script::Linger,
+            Self::Acquire => Script::Acquire,
+            Self::Fill => Script::Fill,
+            Self::Renew => Script::Renew,
+            Self::Fence => Script::Fence,
+            Self::Set | Self::Call => return None,
+        })
+    }
+
+    /// Whether the answer counts only together with the mark, read after it.
+    fn needs_mark(self) -> bool {
+        self >= Self::Set
+    }
+}
+
+impl Op {
+    fn request(&self) -> Option<&Request> {
+        match self {
+            Self::Vote { ballot, .. } => Some(&ballot.request),
+            Self::Call(_) => None,
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        match self.request() {
+            Some(Request::Wait(_)) => Kind::Wait,
+            Some(Request::Leave(_)) => Kind::Leave,
+            Some(Request::Release { .. }) => Kind::Release,
+            Some(Request::Linger { .. }) => Kind::Linger,
+            Some(Request::Set { .. }) => Kind::Set,
+            Some(Request::Acquire { .. }) => Kind::Acquire,
+            Some(Request::Fill { .. }) => Kind::Fill,
+            Some(Request::Renew { .. }) => Kind::Renew,
+            Some(Request::Fence { .. }) => Kind::Fence,
+            None => Kind::Call,
+        }
+    }
+
+    fn key(&self) -> &str {
+        match self.request() {
+            Some(Request::Wait(ticket) | Request::Leave(ticket)) => &ticket.key,
+            Some(request) => request.kept().or(request.released()).map_or("", |claim| &claim.key),
+            None => "",
+        }
+    }
+
+    /// Whether a lagging node may be spared this. It is never spared a clean-up.
+    pub fn is_optional(&self) -> bool {
+        !matches!(self.kind(), Kind::Leave | Kind::Release | Kind::Linger)
+    }
+
+    /// Whether this releases a token that was sent to `node`.
+    pub fn undoes(&self, node: usize) -> bool {
+        self.request().and_then(Request::released).is_some_and(|claim| claim.touched(node))
+    }
+
+    /// Votes a failure. Returns the ballot if it is a release, which the node is still owed.
+    pub fn fail(self, node: usize, problem: &Problem) -> Option<Arc<Ballot>> {
+        match self {
+            Self::Vote { ballot, .. } => {
+                ballot.cast(node, Vote::Failed(problem.clone()));
+                ballot.request.released().is_some().then_some(ballot)
+            }
+            Self::Call(call) => {
+                let _ = call.reply.send(Err(problem.clone()));
+                None
+            }
+        }
+    }
+
+    /// Whether there is still a reason to send this to `node`.
+    fn is_needed(&self, node: usize) -> bool {
+        let Self::Vote { ballot, .. } = self else { return true };
+        let needed = match &ballot.request {
+            Request::Release { claim, granted } => {
+                *granted || claim.touched(node) || !ballot.stamps.voters.contains(node)
+            }
+            request => !request.kept().is_some_and(|claim| claim.has_ended()),
+        };
+        if !needed {
+            ballot.cast(node, Vote::Failed(Problem::Changed));
+        }
+        needed
+    }
+}
+
+/// Whole milliseconds, rounded up and at least one.
+fn millis(duration: Duration) -> u64 {
+    (duration.as_nanos().div_ceil(1_000_000) as u64).max(1)
+}
+
+/// Writes commands for one connection.
+#[derive(Default)]
+pub(super) struct Encoder {
+    pub out: Vec<u8>,
+    pub loaded: Loaded,
+    cmd: Cmd,
+}
+
+impl Encoder {
+    /// Writes the command that `build` makes.
+    pub fn command(&mut self, build: impl FnOnce(&mut Cmd, &mut Loaded)) {
+        self.cmd.clear();
+        build(&mut self.cmd, &mut self.loaded);
+        self.cmd.write_packed_command(&mut self.out);
+    }
+
+    pub fn read_mark(&mut self, key: &str) {
+        self.command(|cmd, _| {
+            cmd.arg("GET").arg(key);
+        });
+    }
+}
+
+/// Operations that were written together.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub ops: Vec<Op>,
+    /// How many replies the operations get.
+    pub replies: usize,
+    pub needs_mark: bool,
+}
+
+impl Batch {
+    /// Writes `ops`. The caller reads the mark after them, if they need it.
+    pub fn encode(mut ops: Vec<Op>, node: &Node, encoder: &mut Encoder) -> Self {
+        ops.retain(|op| op.is_needed(node.index));
+        ops.sort_by_key(Op::kind);
+        let names = &node.shared.names;
+        let mut replies = 0;
+        for group in ops.chunk_by(|a, b| a.kind() == b.kind() && a.kind().script().is_some()) {
+            replies += 1;
+            encoder.command(|cmd, loaded| match (&group[0], group[0].kind().script()) {
+                (Op::Call(call), _) => match call.script {
+                    Some(script) => {
+                        loaded.begin(cmd, script, call.keys.iter().map(|key| &**key), names);
+                        cmd.arg(&call.args);
+                    }
+                    None => {
+                        cmd.arg("TIME");
+                    }
+                },
+                (_, script) => {
+                    if let Some(script) = script {
+                        loaded.begin(cmd, script, group.iter().map(Op::key), names);
+                    }
+                    group.iter().for_each(|op| write_args(op, node, cmd));
+                }
+            });
+        }
+        let needs_mark = ops.last().is_some_and(|op| op.kind().needs_mark());
+        Self { ops, replies, needs_mark }
+    }
+
+    /// Delivers the replies, given the node's stamp after them. Returns the operations whose script
+    /// the node had dropped; they did not run.
+    pub fn resolve(self, replies: impl Iterator<Item = Value>, node: &Node, stamp: u64) -> Vec<Op> {
+        let mut again = Vec::new();
+        let mut ops = self.ops.into_iter().peekable();
+        for reply in replies {
+            let Some(first) = ops.next() else { break };
+            let kind = first.kind();
+            let shared = kind.script().is_some();
+            let rest = std::iter::from_fn(|| ops.next_if(|op| shared && op.kind() == kind));
+            let group = std::iter::once(first).chain(rest);
+            match reply {
+                Value::ServerError(error) if error.code() == "NOSCRIPT" => again.extend(group),
+                Value::Array(mut each) if shared => {
+                    let mut each = each.iter_mut().map(std::mem::take);
+                    let missing = || Value::Boolean(false);
+                    group.for_each(|op| {
+                        deliver(op, each.next().unwrap_or_else(missing), node, stamp)
+                    });
+                }
+                all if shared => group.for_each(|op| deliver(op, all.clone(), node, stamp)),
+                one => group.zip([one]).for_each(|(op, one)| deliver(op, one, node, stamp)),
+            }
+        }
+        again
+    }
+}
+
+fn write_args(op: &Op, node: &Node, cmd: &mut Cmd) {
+    let Op::Vote { ballot, .. } = op else { return };
+    if let Some(claim) = ballot.request.kept() {
+        claim.set_touched(node.index, true);
+    }
+    match &ballot.request {
+        Request::Wait(ticket) => {
+            cmd.arg(&*ticket.text).arg(ticket.arrival).arg(millis(Ticket::LIFE))
+        }
+        Request::Leave(ticket) => cmd.arg(&*ticket.text),
+        Request::Release { claim, .. } => cmd.arg(&*claim.token),
+        Request::Linger { claim, until } => {
+            cmd.arg(&*claim.token).arg(millis(until.saturating_sub(node.shared.now())))
+        }
+        Request::Set { claim, ttl } => {
+            cmd.arg("SET").arg(&*claim.key).arg(&*claim.token).arg("NX").arg("PX").arg(millis(*ttl))
+        }
+        Request::Acquire { claim, ttl, arrival, ticket } => {
+            let ticket = ticket.as_ref().map_or("", |ticket| &ticket.text);
+            cmd.arg(&*claim.token).arg(millis(*ttl)).arg(arrival).arg(ticket)
+        }
+        Request::Fill { claim, ttl } | Request::Renew { claim, ttl } => {
+            cmd.arg(&*claim.token).arg(millis(*ttl))
+        }
+        Request::Fence { claim, number } => {
+            let seats = &ballot.stamps.seats;
+            cmd.arg(&*claim.token).arg(number.unwrap_or(0)).arg(seats[node.index]).arg(seats.len())
+        }
+    };
+}
+
+fn deliver(op: Op, reply: Value, node: &Node, stamp: u64) {
+    let needs_mark = op.kind().needs_mark();
+    match op {
+        Op::Call(call) => {
+            let _ = call.reply.send(match reply {
+                Value::ServerError(_) => Err(unexpected(&reply)),
+                _ if call.stamp.is_some_and(|expected| expected != stamp) => Err(Problem::Changed),
+                _ => Ok(reply),
+            });
+        }
+        Op::Vote { ballot, repeat } => {
+            let mut vote = read_vote(reply);
+            let failed = matches!(vote, Vote::Failed(_));
+            if needs_mark && !failed && ballot.stamps.stamps[node.index] != stamp {
+                vote = Vote::Failed(Problem::Changed);
+            }
+            ballot.cast(node.index, vote);
+            if (failed || repeat) && ballot.request.released().is_some() {
+                node.owed.lock().push(node.index, ballot, false);
+            }
+        }
+    }
+}
+
+fn read_vote(reply: Value) -> Vote {
+    match &reply {
+        Value::Okay | Value::Int(1) => return Vote::Yes(0),
+        Value::Nil | Value::Int(0) => return Vote::No(None),
+        Value::Int(-1) => return Vote::No(Some(Blocker::Broken)),
+        Value::BulkString(_) => {
+            if let Ok(number) = redis::from_redis_value_ref(&reply) {
+                return Vote::Yes(number);
+            }
+        }
+        Value::Array(pair) => {
+            if let [Value::BulkString(value), Value::Int(ms)] = &pair[..] {
+                return Vote::No(Some(u64::try_from(*ms).map_or(Blocker::Data, |ms| {
+                    Blocker::Entry {
+                        value: String::from_utf8_lossy(value).into_owned(),
+                        left: Duration::from_millis(ms),
+                    }
+                })));
+            }
+        }
+        _ => {}
+    }
+    Vote::Failed(unexpected(&reply))
+}
+
+/// The problem that an error reply, or a reply of the wrong shape, stands for.
+pub(super) fn unexpected(reply: &Value) -> Problem {
+    let Value::ServerError(error) = reply else {
+        return Problem::Reply("something unexpected".into());
+    };
+    let details = error.details().unwrap_or_default();
+    match error.code() {
+        "WRONGPASS" | "NOAUTH" => Problem::Authentication,
+        "NOPERM" => Problem::Permission(format!("something it needs ({details:?})")),
+        "READONLY" => Problem::Replica,
+        code => Problem::Reply(format!("{code} {details}")),
+    }
+}

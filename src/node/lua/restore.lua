@@ -1,0 +1,17 @@
+-- Writes entries to a node under repair, if its mark is still the given one.
+-- KEYS: the locks. ARGV: the mark, a floor for the fencing counter, and for each key an entry
+-- and its milliseconds, or 0 to remove it.
+-- Reply: nil if the mark has changed; else for each key 1, or 0 if a foreign value is in the way.
+if call('GET', OWN .. 'mark') ~= ARGV[3] then return false end
+if tonumber(ARGV[4]) > tonumber(call('GET', OWN .. 'fence') or 0) then call('SET', OWN .. 'fence', ARGV[4]) end
+return each(2, function(key, entry, ms)
+  local lock = take(key)
+  if ms == '0' then
+    drop(lock, entry)
+  elseif lock.value and not lock.mode then
+    return 0
+  else
+    prolong(lock, entry, tonumber(ms))
+  end
+  return 1
+end, 4)

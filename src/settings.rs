@@ -1,0 +1,48 @@
+//! What a client is configured with, and the defaults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::environment::{Environment, System};
+use crate::quorum::Drift;
+
+/// How long a call that does not wait for a holder keeps trying to reach a majority.
+pub(crate) const BRIEFLY: Duration = Duration::from_millis(900);
+
+/// A client's settings. [`Builder`](crate::Builder) describes each.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub prefix: String,
+    pub label: String,
+    pub node_timeout: Duration,
+    pub outage_timeout: Duration,
+    pub drift: Drift,
+    pub backoff: (Duration, Duration),
+    pub restart_delay: Duration,
+    pub allow_eviction: bool,
+    pub allow_missing_info: bool,
+    pub read_only: bool,
+    #[cfg(feature = "tls")]
+    pub tls: crate::tls::Tls,
+    pub env: Arc<dyn Environment>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: String::new(),
+            label: String::new(),
+            node_timeout: Duration::from_millis(500),
+            outage_timeout: Duration::from_secs(5),
+            drift: Drift::default(),
+            backoff: (Duration::from_millis(2), Duration::from_millis(200)),
+            restart_delay: Duration::ZERO,
+            allow_eviction: false,
+            allow_missing_info: false,
+            read_only: false,
+            #[cfg(feature = "tls")]
+            tls: crate::tls::Tls::default(),
+            env: Arc::new(System),
+        }
+    }
+}

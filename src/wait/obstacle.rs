@@ -1,0 +1,85 @@
+//! What the refusals of a round say about who is in the way.
+
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::lease::Wish;
+use crate::node::{Blocker, Outcome};
+use crate::quorum::majority;
+use crate::token::{Holder, Mode};
+
+/// Who stands in the way of one key.
+pub(super) struct Obstacle {
+    /// The key's position in the wish.
+    pub position: usize,
+    /// The value that the most nodes reported.
+    pub value: String,
+    /// Whether a majority reported it, so that it is no mere split vote.
+    pub certain: bool,
+    /// Whether it is another library's, whose release wakes nobody.
+    pub foreign: bool,
+    pub holder: Option<Holder>,
+    /// When the first of the reported entries expires.
+    pub expires_in: Duration,
+}
+
+impl Obstacle {
+    /// The weightiest obstacle among blocked rounds, if they name any.
+    ///
+    /// # Errors
+    /// If waiting would be pointless: the key holds data, or a semaphore of another size.
+    pub fn find(
+        cluster: &Cluster,
+        wish: &Wish<'_>,
+        blocked: &[(usize, Outcome)],
+    ) -> Result<Option<Self>> {
+        let names = &cluster.shared.names;
+        let mut found: Option<Self> = None;
+        for (position, Outcome { votes, .. }) in blocked {
+            let resource = || names.resource(&wish.keys[*position]);
+            let entries = || {
+                votes.blockers.iter().filter_map(|blocker| match blocker {
+                    Blocker::Entry { value, left } => Some((value, *left)),
+                    _ => None,
+                })
+            };
+            let count = |value: &String| entries().filter(|(other, _)| *other == value).count();
+            let Some((value, _)) = entries().max_by_key(|(value, _)| count(value)) else {
+                if votes.blockers.contains(&Blocker::Data) && votes.problems.is_empty() {
+                    return Err(Error::NotALock { resource: resource() });
+                }
+                continue;
+            };
+            let entry = names.parse(value);
+            if let (Mode::Permit(ours), Some(Mode::Permit(theirs))) =
+                (wish.mode, entry.as_ref().map(|entry| entry.mode))
+                && ours != theirs
+            {
+                return Err(Error::PermitsMismatch { name: resource(), ours, theirs });
+            }
+            let obstacle = Self {
+                position: *position,
+                value: value.clone(),
+                certain: count(value) >= majority(votes.tally.nodes),
+                foreign: entry.is_none(),
+                holder: entry.and_then(|entry| entry.holder()),
+                expires_in: entries().map(|(_, left)| left).min().unwrap_or_default(),
+            };
+            if found.as_ref().is_none_or(|found| obstacle.certain && !found.certain) {
+                found = Some(obstacle);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The error for a key that someone else has.
+pub(super) fn held(
+    cluster: &Cluster,
+    wish: &Wish<'_>,
+    position: usize,
+    holder: Option<Holder>,
+) -> Error {
+    Error::Held { resource: cluster.shared.names.resource(&wish.keys[position]), holder }
+}

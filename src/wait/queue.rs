@@ -1,0 +1,263 @@
+//! Waiting in the queues on the nodes, which serve clients in order of arrival.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::line::{News, Place};
+use super::obstacle::{Obstacle, held};
+use crate::backoff::{Backoff, jitter};
+use crate::cluster::{Cluster, View};
+use crate::error::{Error, Result};
+use crate::lease::{Approach, Claims, Setback, Wish, attempt};
+use crate::node::{Outcome, Request, Ticket};
+
+/// How often tickets are refreshed, at the least. It is also the poll that covers lost messages.
+const REFRESH: Duration = Duration::from_millis(300);
+/// How long a waiter for several keys first keeps some of them reserved while others are not free.
+/// It then lets them go, since the holder that it waits for may need one, and doubles this.
+const PARTIAL: Duration = Duration::from_millis(500);
+
+/// A waiter's tickets: one for each key that has stood in its way. Dropping this leaves the queues.
+struct Tickets<'a> {
+    cluster: &'a Cluster,
+    wish: &'a Wish<'a>,
+    tickets: Vec<Option<Arc<Ticket>>>,
+    arrival: Option<u64>,
+    wake: Arc<Notify>,
+}
+
+impl Tickets<'_> {
+    fn take(&mut self, view: &View, position: usize) {
+        let (cluster, wish) = (self.cluster, self.wish);
+        let arrival = *self.arrival.get_or_insert_with(|| cluster.node_time(view, wish.arrival));
+        let issue = || {
+            Ticket::issue(
+                &cluster.shared,
+                wish.keys[position].clone(),
+                wish.mode,
+                arrival,
+                self.wake.clone(),
+            )
+        };
+        self.tickets[position].get_or_insert_with(issue);
+    }
+
+    fn leave_where(&mut self, wanted: impl Fn(&Ticket) -> bool) {
+        let view = self.cluster.view();
+        for ticket in
+            self.tickets.iter_mut().filter_map(|place| place.take_if(|ticket| wanted(ticket)))
+        {
+            self.cluster.shared.tickets.forget(&ticket);
+            self.cluster.round(&view, Request::Leave(ticket));
+        }
+    }
+
+    /// Hands the tickets over to the lease that they led to.
+    fn used(mut self) {
+        self.tickets
+            .drain(..)
+            .flatten()
+            .for_each(|ticket| self.cluster.shared.tickets.forget(&ticket));
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Arc<Ticket>> {
+        self.tickets.iter().flatten()
+    }
+
+    async fn all_reserved(&self, view: &View) {
+        while !self.iter().all(|ticket| is_reserved(view, ticket)) {
+            self.wake.notified().await;
+        }
+    }
+
+    /// Puts the tickets in the queues, or keeps them there. The claims of a failed attempt go only
+    /// after that, so that their keys pass to this waiter if it is still first.
+    async fn refresh(&self, view: &View, failed: Option<Claims<'_>>) -> Option<Setback> {
+        let _pass = self.cluster.acquiring.enter(self.iter().count()).await;
+        let wait = |(position, ticket): (usize, &Option<Arc<Ticket>>)| {
+            Some((position, self.cluster.round(view, Request::Wait(ticket.clone()?))))
+        };
+        let rounds: Vec<_> = self.tickets.iter().enumerate().filter_map(wait).collect();
+        drop(failed);
+        tokio::select! {
+            biased;
+            setback = Setback::of(self.cluster, view, rounds) => setback,
+            () = self.all_reserved(view) => None,
+        }
+    }
+}
+
+impl Drop for Tickets<'_> {
+    fn drop(&mut self) {
+        self.leave_where(|_| true);
+    }
+}
+
+fn is_reserved(view: &View, ticket: &Ticket) -> bool {
+    (ticket.reserved() & view.voters()).len() >= view.majority()
+}
+
+/// The first in a line, who waits on the nodes for all of it.
+pub(super) struct Leader<'c, 'w> {
+    cluster: &'c Cluster,
+    wish: &'w Wish<'w>,
+    place: &'w Place<'w>,
+    deadline: Duration,
+    tickets: Tickets<'w>,
+    retries: Backoff,
+    polls: Backoff,
+    /// Since when only some of the keys have been reserved, and how long that may last.
+    partial: (Option<Duration>, Duration),
+}
+
+impl<'c: 'w, 'w> Leader<'c, 'w> {
+    pub fn new(
+        cluster: &'c Cluster,
+        wish: &'w Wish<'w>,
+        place: &'w Place<'w>,
+        deadline: Duration,
+    ) -> Self {
+        let backoff = || Backoff::new(cluster.shared.settings.backoff);
+        let tickets = Tickets {
+            cluster,
+            wish,
+            tickets: vec![None; wish.keys.len()],
+            arrival: None,
+            wake: Arc::default(),
+        };
+        Self {
+            cluster,
+            wish,
+            place,
+            deadline,
+            tickets,
+            retries: backoff(),
+            polls: backoff(),
+            partial: (None, PARTIAL),
+        }
+    }
+
+    /// Waits until the keys are granted, or the deadline passes.
+    pub async fn run(mut self) -> Result<Claims<'c>> {
+        let cluster = self.cluster;
+        let mut failed = None;
+        loop {
+            let mut view = cluster.view();
+            if !view.has_majority() {
+                failed = None;
+                view = cluster.majority(self.outage_ends()).await?;
+            }
+            if self.wish.keys.len() == 1 {
+                self.tickets.take(&view, 0);
+            }
+            let just_failed = failed.is_some();
+            let reserved = match self.tickets.refresh(&view, failed.take()).await {
+                None => true,
+                Some(Setback::Blocked(blocked)) => self.await_reservations(&view, &blocked).await?,
+                Some(Setback::Outage(error)) => {
+                    self.ride_out(error).await?;
+                    false
+                }
+            };
+            if just_failed {
+                self.retries.pause(&*cluster.shared.settings.env, self.deadline).await;
+            }
+            if !reserved {
+                continue;
+            }
+            self.tickets.iter().for_each(|ticket| ticket.spend());
+            let (view, approach) =
+                (cluster.view(), Approach::InTurn { tickets: &self.tickets.tickets });
+            let (claims, setback) = attempt(cluster, &view, self.wish, approach).await;
+            match setback {
+                None => {
+                    self.tickets.used();
+                    return Ok(claims);
+                }
+                Some(Setback::Outage(error)) => {
+                    drop(claims);
+                    self.ride_out(error).await?;
+                }
+                Some(Setback::Blocked(blocked)) => {
+                    self.note(&blocked)?;
+                    self.check_deadline(&blocked)?;
+                    blocked.iter().for_each(|(position, _)| self.tickets.take(&view, *position));
+                    failed = Some(claims);
+                }
+            }
+        }
+    }
+
+    /// Sleeps until every key is reserved, which it then reports, or until it is time to refresh.
+    async fn await_reservations(
+        &mut self,
+        view: &View,
+        blocked: &[(usize, Outcome)],
+    ) -> Result<bool> {
+        let (shared, obstacle) = (&self.cluster.shared, self.note(blocked)?);
+        let mut pause =
+            jitter(&*shared.settings.env, REFRESH).min(self.deadline.saturating_sub(shared.now()));
+        if !view.notifies() || obstacle.as_ref().is_none_or(|obstacle| obstacle.foreign) {
+            pause = pause.min(self.polls.next(&*shared.settings.env));
+        }
+        if let Some(obstacle) = obstacle {
+            pause = pause.min(obstacle.expires_in + Duration::from_millis(1));
+        }
+        if timeout(pause, self.tickets.all_reserved(view)).await.is_ok() {
+            return Ok(true);
+        }
+        self.check_deadline(blocked)?;
+        let (now, (since, limit)) = (shared.now(), &mut self.partial);
+        *since = self
+            .tickets
+            .iter()
+            .any(|ticket| is_reserved(view, ticket))
+            .then(|| since.unwrap_or(now));
+        if since.is_some_and(|since| now >= since + *limit) {
+            self.tickets.leave_where(|ticket| is_reserved(view, ticket));
+            *limit *= 2;
+        }
+        Ok(false)
+    }
+
+    /// Finds who is in the way, and tells the line.
+    fn note(&self, blocked: &[(usize, Outcome)]) -> Result<Option<Obstacle>> {
+        let obstacle = Obstacle::find(self.cluster, self.wish, blocked)?;
+        let holder = obstacle.as_ref().and_then(|obstacle| obstacle.holder.clone());
+        self.place.with_news(|news| *news = News { holder, outage: None });
+        Ok(obstacle)
+    }
+
+    fn check_deadline(&self, blocked: &[(usize, Outcome)]) -> Result<()> {
+        if self.cluster.shared.now() < self.deadline {
+            return Ok(());
+        }
+        let position = blocked.first().map_or(0, |(position, _)| *position);
+        Err(held(
+            self.cluster,
+            self.wish,
+            position,
+            self.place.with_news(|news| news.holder.clone()),
+        ))
+    }
+
+    /// When to give up on the nodes. The line shares one outage, so that those behind the leader do
+    /// not each sit it out again.
+    fn outage_ends(&self) -> Duration {
+        let shared = &self.cluster.shared;
+        let since = self.place.with_news(|news| *news.outage.get_or_insert_with(|| shared.now()));
+        self.deadline.min(since.max(self.wish.arrival) + shared.settings.outage_timeout)
+    }
+
+    async fn ride_out(&mut self, error: Error) -> Result<()> {
+        let (shared, ends) = (&self.cluster.shared, self.outage_ends());
+        if shared.now() >= ends {
+            return Err(error);
+        }
+        self.retries.pause(&*shared.settings.env, ends).await;
+        Ok(())
+    }
+}
