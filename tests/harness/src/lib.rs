@@ -19,7 +19,7 @@ mod server;
 mod wait;
 
 pub use port::Port;
-pub use process::Process;
+pub use process::{Process, Watchdog};
 pub use proxy::{Direction, Proxy};
 pub use server::{Nodes, Server, ServerBuilder, Snapshot};
 pub use wait::{PATIENCE, eventually, eventually_blocking};

@@ -63,10 +63,11 @@ impl Drop for Process {
 /// It is a shell that waits for our end of a pipe to close. Unlike `PR_SET_PDEATHSIG`, that works
 /// on macOS and does not fire when the thread that started it ends.
 #[derive(Debug)]
-pub(crate) struct Watchdog(Child);
+pub struct Watchdog(Child);
 
 impl Watchdog {
-    pub(crate) fn new(command: &[&str]) -> Self {
+    /// Stands by to run `command`, a program and its arguments.
+    pub fn new(command: &[&str]) -> Self {
         let shell = Command::new("sh")
             .args(["-c", r#"read -r _; "$@""#, "watchdog"])
             .args(command)

@@ -3,9 +3,16 @@
 //!
 //! Its choices come from its seed and it waits only on tokio's timers, so a simulated run replays.
 
+mod holding;
+mod plan;
+mod worker;
+
 use std::time::Duration;
 
-use crate::history::Event;
+use serde::{Deserialize, Serialize};
+pub use worker::Worker;
+
+use crate::history::{Event, What};
 
 /// The resources that are locked and read. Each has a counter of the same name in the store.
 pub const RESOURCES: [&str; 3] = ["alpha", "beta", "gamma"];
@@ -13,6 +20,8 @@ pub const RESOURCES: [&str; 3] = ["alpha", "beta", "gamma"];
 pub const POOL: &str = "pool";
 /// The semaphore's size.
 pub const PERMITS: usize = 2;
+/// The keys that stay on a node when no lock is in use.
+pub const PERMANENT_KEYS: [&str; 2] = ["__redlock:mark", "__redlock:fence"];
 
 /// A client's surroundings.
 pub trait World {
@@ -55,7 +64,7 @@ pub enum StoreError {
 }
 
 /// The shape of the load.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mix {
     /// How many of [`RESOURCES`] are in use.
     pub resources: usize,
@@ -69,4 +78,10 @@ pub struct Mix {
     pub think: Duration,
     /// The share of holds that go on for up to two short TTLs, to be renewed or to expire.
     pub lingering: f64,
+}
+
+/// Records that `what` happens now.
+pub(crate) fn note(world: &impl World, what: What) {
+    let at = world.now();
+    world.record(Event { at, what });
 }

@@ -1,0 +1,5 @@
+//! `make chaos`, `make chaos-docker` and `make soak`.
+
+fn main() -> std::process::ExitCode {
+    redlock_chaos::real::main()
+}

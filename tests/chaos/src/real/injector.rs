@@ -1,0 +1,101 @@
+//! Inflicts faults and ends them, never leaving a majority of nodes unrepaired.
+
+use std::time::Duration;
+
+use super::clients::Client;
+use super::faults::{Fleet, Step, Strike};
+use super::log::Log;
+use super::node;
+use crate::history::{Target, What};
+
+pub struct Injector<'a, F> {
+    fleet: &'a mut F,
+    clients: &'a mut [Client],
+    log: &'a Log,
+    nodes: Vec<String>,
+    active: Vec<Active>,
+    pub count: u64,
+}
+
+struct Active {
+    id: u64,
+    strike: Strike,
+    phase: Phase,
+}
+
+enum Phase {
+    Until(Duration),
+    /// The node is back, and counts as faulty until the clients have repaired it.
+    Repair,
+}
+
+impl<'a, F: Fleet> Injector<'a, F> {
+    pub fn new(fleet: &'a mut F, clients: &'a mut [Client], log: &'a Log) -> Self {
+        Self {
+            nodes: fleet.nodes(),
+            fleet,
+            clients,
+            log,
+            active: Vec::new(),
+            count: 0,
+        }
+    }
+
+    /// Inflicts those of the step's faults that are allowed now.
+    pub fn begin(&mut self, step: &Step) {
+        if !self.is_struck(Target::Node(step.save)) {
+            self.fleet.save(step.save);
+        }
+        for &strike in &step.strikes {
+            if self.allows(strike) {
+                self.inflict(strike);
+            }
+        }
+    }
+
+    /// Ends the faults that are due by `time`, and says whether every fault is over.
+    pub fn heal(&mut self, time: Duration) -> bool {
+        self.active.retain_mut(|fault| {
+            let Strike { kind, on, .. } = fault.strike;
+            match (&fault.phase, on) {
+                (&Phase::Until(due), _) if due > time => return true,
+                (Phase::Until(_), Target::Client(client)) => self.clients[client].heal(),
+                (Phase::Until(_), _) => self.fleet.heal(fault.strike),
+                (Phase::Repair, _) => {}
+            }
+            fault.phase = Phase::Repair;
+            let unrepaired = match on {
+                Target::Node(node) if kind.forgets() => !node::is_admitted(&self.nodes[node]),
+                _ => false,
+            };
+            if !unrepaired {
+                self.log.note(What::Healed(fault.id));
+            }
+            unrepaired
+        });
+        self.active.is_empty()
+    }
+
+    fn is_struck(&self, target: Target) -> bool {
+        self.active.iter().any(|fault| fault.strike.on == target)
+    }
+
+    /// One fault a target. A majority may be away, but only a minority may have lost data.
+    fn allows(&self, strike: Strike) -> bool {
+        let unrepaired = self.active.iter().filter(|f| f.strike.kind.forgets());
+        let room = unrepaired.count() < self.nodes.len() / 2;
+        !self.is_struck(strike.on) && (room || !strike.kind.forgets())
+    }
+
+    fn inflict(&mut self, strike: Strike) {
+        self.count += 1;
+        let (id, kind, on) = (self.count, strike.kind.name().into(), strike.on);
+        self.log.note(What::Fault { id, kind, on });
+        match on {
+            Target::Client(client) => self.clients[client].strike(strike.kind),
+            _ => self.fleet.strike(strike),
+        }
+        let phase = Phase::Until(self.log.now() + strike.lasts);
+        self.active.push(Active { id, strike, phase });
+    }
+}

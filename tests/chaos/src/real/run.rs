@@ -1,0 +1,167 @@
+//! One run: start, inflict faults, let things settle, stop, and judge.
+
+use std::time::Duration;
+
+use redlock_harness::{PATIENCE, Server};
+
+use super::client::Brief;
+use super::clients::{CLIENTS, Client, WORKERS};
+use super::faults::{Fleet, Kind, Schedule};
+use super::injector::Injector;
+use super::log::Log;
+use super::node;
+use super::report::Progress;
+use super::usage::{self, Trend};
+use crate::check::{Expect, Fairness, Figures, Violation, check};
+use crate::history::{History, What};
+use crate::workload::{Mix, RESOURCES};
+
+const SHORT_TTL: Duration = Duration::from_millis(300);
+const LONG_TTL: Duration = Duration::from_secs(2);
+/// A killed client's lease and its place in the queue must lapse before others are sure to go on.
+const RECOVERY: Duration = Duration::from_secs(LONG_TTL.as_secs() + 2);
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub nodes: usize,
+    pub duration: Duration,
+    pub seed: u64,
+    pub soak: bool,
+}
+
+pub struct Outcome {
+    pub run: Run,
+    pub history: History,
+    pub violations: Vec<Violation>,
+    pub figures: Figures,
+    /// Empty unless the run is a soak.
+    pub trends: Vec<Trend>,
+}
+
+impl Run {
+    pub fn on(self, fleet: &mut impl Fleet) -> Outcome {
+        let (store, log) = (Server::start(), Log::start());
+        let brief = |client| Brief {
+            client,
+            workers: 0..WORKERS,
+            nodes: fleet.links(client),
+            store: store.url(),
+            mix: self.mix(),
+            seed: self.seed,
+            clock: log.clock,
+        };
+        let start = |client| Client::start(brief(client), log.clone());
+        let mut clients: Vec<_> = (0..CLIENTS).map(start).collect();
+        self.inflict_faults(fleet, &mut clients, &log);
+        clients.iter_mut().for_each(Client::stop);
+        clients.into_iter().for_each(Client::join);
+        take_stock(&fleet.nodes(), &store, &log);
+        self.judge(&log)
+    }
+
+    fn mix(self) -> Mix {
+        Mix {
+            resources: RESOURCES.len(),
+            short_ttl: SHORT_TTL,
+            long_ttl: LONG_TTL,
+            hold: Duration::from_millis(5),
+            think: Duration::from_millis(if self.soak { 300 } else { 10 }),
+            lingering: 0.015,
+        }
+    }
+
+    fn inflict_faults(self, fleet: &mut impl Fleet, clients: &mut [Client], log: &Log) {
+        // Until first contact every node is as good as unrepaired, which leaves no room for more.
+        let nodes = fleet.nodes();
+        if !log.wait(PATIENCE, || nodes.iter().all(|url| node::is_admitted(url))) {
+            log.note(What::Unexpected("the new nodes were not admitted".into()));
+        }
+        let mut kinds = [fleet.kinds(), &[Kind::FreezeClient]].concat();
+        if !self.soak {
+            kinds.push(Kind::KillClient);
+        }
+        let mut schedule = Schedule::new(self.seed, self.nodes, kinds);
+        let mut injector = Injector::new(fleet, clients, log);
+        let mut progress = Progress::new(self);
+        let end = log.now() + self.duration;
+        while log.now() < end {
+            let step = schedule.step();
+            injector.begin(&step);
+            log.wait(step.pause, || {
+                injector.heal(log.now());
+                false
+            });
+            progress.show(log, injector.count);
+        }
+        progress.finish();
+        injector.heal(Duration::MAX);
+        log.note(What::Calm);
+        let recovered = log.now() + RECOVERY;
+        if !log.wait(RECOVERY, || injector.heal(Duration::MAX)) {
+            log.note(What::Unexpected("a node was not repaired in time".into()));
+        }
+        std::thread::sleep(recovered.saturating_sub(log.now()));
+    }
+
+    fn judge(self, log: &Log) -> Outcome {
+        let trends = match self.soak {
+            true => self.check_usage(log),
+            false => Vec::new(),
+        };
+        let history = History::new(std::mem::take(&mut log.records().events));
+        let seconds = self.duration.as_secs() as usize;
+        let expect = Expect {
+            exclusion: true,
+            clients: CLIENTS,
+            recovery: RECOVERY,
+            fairness: Some(Fairness {
+                settle: Duration::from_secs(1),
+                grace: Duration::from_millis(50),
+                overtakes: CLIENTS * WORKERS,
+            }),
+            min_grants: 100 + 10 * seconds,
+            min_faults: 1 + seconds / 2,
+        };
+        Outcome {
+            run: self,
+            violations: check(&history, &expect),
+            figures: Figures::new(&history, self.nodes, CLIENTS),
+            history,
+            trends,
+        }
+    }
+
+    fn check_usage(self, log: &Log) -> Vec<Trend> {
+        let samples = std::mem::take(&mut log.records().usage);
+        let trends = |client| usage::trends(&samples, client, self.duration);
+        let Some(trends) = (0..CLIENTS).map(trends).collect::<Option<Vec<_>>>() else {
+            let why = "too few samples of usage: a soak needs Linux and ten seconds or more";
+            log.note(What::Unexpected(why.into()));
+            return Vec::new();
+        };
+        let trends: Vec<_> = trends.into_iter().flatten().collect();
+        for trend in trends.iter().filter(|trend| trend.grew()) {
+            let Trend { early, late, .. } = trend;
+            let (client, name) = (trend.client, trend.name);
+            let what = format!("client {client} grew from {early} to {late}: {name}");
+            log.note(What::Unexpected(what));
+        }
+        trends
+    }
+}
+
+/// Records the counters, and any key that outlasts the longest lease.
+fn take_stock(nodes: &[String], store: &Server, log: &Log) {
+    for resource in RESOURCES {
+        let value = store.run::<Option<u64>>(&["GET", resource]).unwrap_or(0);
+        let resource = resource.into();
+        log.note(What::Counter { resource, value });
+    }
+    let clean = || nodes.iter().all(|url| node::passing_keys(url).is_empty());
+    log.wait(LONG_TTL + SHORT_TTL, clean);
+    for (node, url) in nodes.iter().enumerate() {
+        for key in node::passing_keys(url) {
+            log.note(What::Leftover { node, key });
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! One task of a client: it asks for one lock after another.
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use redlock::{Acquire, Error, Redlock};
+use tokio::time::{sleep, timeout};
+
+use super::holding::{Grip, Holding};
+use super::plan::{Fence, Kind, Plan};
+use super::{Mix, PERMITS, POOL, World, note};
+use crate::history::{HoldId, Refusal, What};
+
+/// One task of one client.
+pub struct Worker<'a, W> {
+    world: &'a W,
+    redlock: &'a Redlock,
+    last: HoldId,
+}
+
+impl<'a, W: World> Worker<'a, W> {
+    /// Task number `worker` of `client`. No two tasks of a run may have the same pair of numbers.
+    pub fn new(world: &'a W, redlock: &'a Redlock, client: usize, worker: usize) -> Self {
+        let last = HoldId {
+            client,
+            worker,
+            serial: 0,
+        };
+        Self {
+            world,
+            redlock,
+            last,
+        }
+    }
+
+    /// Works until the world says to stop. `seed` is the run's: each task draws its own choices.
+    pub async fn run(mut self, mix: &Mix, seed: u64) {
+        let mut key = [0; 32];
+        let parts = [seed, self.last.client as u64, self.last.worker as u64];
+        key[..24].copy_from_slice(parts.map(u64::to_le_bytes).as_flattened());
+        let mut rng = StdRng::from_seed(key);
+        while !self.world.stopping() {
+            let plan = Plan::draw(&mut rng, mix);
+            if let Some(mut holding) = self.acquire(&plan).await {
+                holding.work(&plan).await;
+                holding.end(plan.drops).await;
+            }
+            sleep(plan.think).await;
+        }
+    }
+
+    async fn acquire(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
+        let (redlock, name, ttl) = (self.redlock, plan.names[0], plan.ttl);
+        let call = match (plan.kind, plan.waits) {
+            (Kind::Lock, true) => redlock.lock(name, ttl),
+            (Kind::Lock, false) => redlock.try_lock(name, ttl),
+            (Kind::Read, true) => redlock.read(name, ttl),
+            (Kind::Read, false) => redlock.try_read(name, ttl),
+            (Kind::All, true) => redlock.lock_all(&plan.names, ttl),
+            (Kind::All, false) => redlock.try_lock_all(&plan.names, ttl),
+            (Kind::Reentrant, _) => return self.acquire_twice(plan).await,
+            (Kind::Permit, _) => return self.acquire_permit(plan).await,
+        };
+        let guard = self.ask(plan, call).await.ok()?;
+        Some(self.begin(Grip::Guard(guard), None))
+    }
+
+    async fn acquire_permit(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
+        let pool = self.redlock.semaphore(POOL, PERMITS);
+        let call = match plan.waits {
+            true => pool.acquire(plan.ttl),
+            false => pool.try_acquire(plan.ttl),
+        };
+        let permit = self.ask(plan, call).await.ok()?;
+        Some(self.begin(Grip::Permit(permit), None))
+    }
+
+    /// Takes a lock, re-enters it, lets go of one guard and returns the other.
+    async fn acquire_twice(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
+        let owner = self.redlock.owner();
+        let enter = || match plan.waits {
+            true => owner.lock(plan.names[0], plan.ttl),
+            false => owner.try_lock(plan.names[0], plan.ttl),
+        };
+        let guard = self.ask(plan, enter()).await.ok()?;
+        let mut outer = self.begin(Grip::Guard(guard), None);
+        let again = self.ask(plan, enter()).await;
+        // Once the outer guard is lost, there is no telling which lease the inner one has.
+        if !outer.observe() {
+            if again.is_ok() {
+                note(self.world, What::Refused(self.last, Refusal::Cancelled));
+            }
+            return Some(outer);
+        }
+        let mut inner = match again {
+            Ok(guard) => self.begin(Grip::Guard(guard), Some(outer.id)),
+            Err(refusal) => {
+                if refusal == Refusal::Held {
+                    outer.complain("was refused its own lock");
+                }
+                return Some(outer);
+            }
+        };
+        if plan.fence == Fence::Early {
+            outer.fence().await;
+            inner.fence().await;
+        }
+        if plan.outer_first {
+            std::mem::swap(&mut outer, &mut inner);
+        }
+        inner.end(plan.drops).await;
+        Some(outer)
+    }
+
+    async fn ask<T: Send + 'static>(
+        &mut self,
+        plan: &Plan,
+        call: Acquire<T>,
+    ) -> Result<T, Refusal> {
+        self.last.serial += 1;
+        let id = self.last;
+        note(self.world, What::Asked(id, plan.request()));
+        let call = plan.modify(call);
+        let answer = match plan.cancel_after {
+            Some(patience) => timeout(patience, call).await.ok(),
+            None => Some(call.await),
+        };
+        let refusal = match answer {
+            Some(Ok(guard)) => return Ok(guard),
+            None => Refusal::Cancelled,
+            Some(Err(Error::Held { .. })) => Refusal::Held,
+            Some(Err(Error::NoQuorum { .. } | Error::TooSlow { .. })) => Refusal::Unavailable,
+            Some(Err(error)) => {
+                note(self.world, What::Unexpected(format!("{id} asks: {error}")));
+                Refusal::Unavailable
+            }
+        };
+        note(self.world, What::Refused(id, refusal));
+        Err(refusal)
+    }
+
+    fn begin(&self, grip: Grip, reenters: Option<HoldId>) -> Holding<'a, W> {
+        Holding::begin(self.world, self.last, grip, reenters)
+    }
+}
