@@ -16,5 +16,30 @@ lint:
 	for feature in "" $(FEATURES); do cargo check --features "$$feature" || exit; done
 	RUSTDOCFLAGS="-D warnings" cargo doc $(ALL) --no-deps
 
+.PHONY: demo chaos chaos-docker soak matrix
+
+demo: redis
+	cargo run --example demo
+
+# make chaos DURATION=10m SEED=7 NODES=5
+CHAOS = cargo run --release -p redlock-chaos --example chaos -- \
+	$(if $(DURATION),--duration "$(DURATION)") $(if $(SEED),--seed $(SEED)) $(if $(NODES),--nodes $(NODES))
+
+chaos: redis
+	$(CHAOS)
+
+# REDIS_IMAGE picks the image; docker/local-image.sh builds one without a registry.
+chaos-docker: redis
+	$(CHAOS) --docker
+
+soak: DURATION = 30m
+soak: NODES = 5
+soak: redis
+	$(CHAOS) --soak
+
+# SERVERS="/path/to/redis-server ..." takes the place of the servers from conda-forge.
+matrix:
+	scripts/matrix.sh cargo test $(ALL) --test '*' --no-fail-fast
+
 redis:
 	@scripts/install-redis.sh
