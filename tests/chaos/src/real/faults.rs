@@ -133,6 +133,12 @@ impl Schedule {
                 let link = |&node| Target::Link { client, node };
                 some.iter().map(link).collect()
             }
+            // Often a majority or more, each as soon as the last is repaired: a lease then lives
+            // on only in its copies.
+            Kind::Restart | Kind::RestartFromSnapshot | Kind::Flush => {
+                let count = rng.random_range(1..=self.nodes);
+                nodes[..count].iter().copied().map(Target::Node).collect()
+            }
             _ => {
                 let count = *[1, 1, 1, 2].choose(rng).unwrap_or(&1);
                 nodes[..count].iter().copied().map(Target::Node).collect()

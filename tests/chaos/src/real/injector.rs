@@ -14,6 +14,8 @@ pub struct Injector<'a, F> {
     log: &'a Log,
     nodes: Vec<String>,
     active: Vec<Active>,
+    /// The rest of a rolling restart, waiting for the repair of the nodes before.
+    rolling: Vec<Strike>,
     pub count: u64,
 }
 
@@ -37,6 +39,7 @@ impl<'a, F: Fleet> Injector<'a, F> {
             clients,
             log,
             active: Vec::new(),
+            rolling: Vec::new(),
             count: 0,
         }
     }
@@ -46,11 +49,16 @@ impl<'a, F: Fleet> Injector<'a, F> {
         if !self.is_struck(Target::Node(step.save)) {
             self.fleet.save(step.save);
         }
-        for &strike in &step.strikes {
-            if self.allows(strike) {
-                self.inflict(strike);
-            }
+        let left = self.inflict_allowed(step.strikes.clone());
+        if left.iter().any(|strike| strike.kind.forgets()) {
+            self.rolling = left;
         }
+    }
+
+    /// Carries on with a rolling restart, as far as is allowed now.
+    pub fn roll_on(&mut self) {
+        let rolling = std::mem::take(&mut self.rolling);
+        self.rolling = self.inflict_allowed(rolling);
     }
 
     /// Ends the faults that are due by `time`, and says whether every fault is over.
@@ -85,6 +93,18 @@ impl<'a, F: Fleet> Injector<'a, F> {
         let unrepaired = self.active.iter().filter(|f| f.strike.kind.forgets());
         let room = unrepaired.count() < self.nodes.len() / 2;
         !self.is_struck(strike.on) && (room || !strike.kind.forgets())
+    }
+
+    /// Returns the others.
+    fn inflict_allowed(&mut self, mut strikes: Vec<Strike>) -> Vec<Strike> {
+        strikes.retain(|&strike| {
+            let allowed = self.allows(strike);
+            if allowed {
+                self.inflict(strike);
+            }
+            !allowed
+        });
+        strikes
     }
 
     fn inflict(&mut self, strike: Strike) {

@@ -42,7 +42,7 @@ struct Options {
     /// Kill no clients, go at a lower rate, and check that memory, tasks and sockets stay flat
     #[arg(long)]
     soak: bool,
-    /// Where to write the timelines, and the history of a run that fails
+    /// Where to write each run's history and timeline
     #[arg(long, default_value = "target/chaos")]
     out: PathBuf,
 }

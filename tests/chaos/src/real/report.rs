@@ -45,11 +45,14 @@ impl Progress {
     }
 }
 
-/// Prints the first violation of each rule, and writes the run's timeline into `dir`.
+/// Prints the first violation of each rule, and writes the run's history and timeline into `dir`.
 pub fn findings(outcome: &Outcome, dir: &Path) -> io::Result<()> {
     let Outcome { run, history, .. } = outcome;
     std::fs::create_dir_all(dir)?;
     let path = dir.join(format!("{}-nodes.svg", run.nodes));
+    let events = path.with_extension("jsonl");
+    let lines: String = history.events.iter().map(|e| e.to_json() + "\n").collect();
+    std::fs::write(&events, lines)?;
     let Some(gravest) = outcome.violations.first() else {
         let window = run.duration / 2..run.duration / 2 + Duration::from_secs(4);
         let title = format!("Holders and faults on {} nodes", run.nodes);
@@ -60,15 +63,12 @@ pub fn findings(outcome: &Outcome, dir: &Path) -> io::Result<()> {
     }
     let window = gravest.window(history);
     let picture = timeline::draw(history, window, &gravest.message, &gravest.holds);
-    std::fs::write(&path, picture)?;
-    let lines: String = history.events.iter().map(|e| e.to_json() + "\n").collect();
-    let events = path.with_extension("jsonl");
     println!(
         "Timeline: {}\nHistory: {}",
         path.display(),
         events.display()
     );
-    std::fs::write(events, lines)
+    std::fs::write(path, picture)
 }
 
 /// Prints a column of figures for each run.

@@ -89,6 +89,7 @@ impl Run {
             injector.begin(&step);
             log.wait(step.pause, || {
                 injector.heal(log.now());
+                injector.roll_on();
                 false
             });
             progress.show(log, injector.count);

@@ -39,7 +39,11 @@ impl<'a, W: World> Worker<'a, W> {
         key[..24].copy_from_slice(parts.map(u64::to_le_bytes).as_flattened());
         let mut rng = StdRng::from_seed(key);
         while !self.world.stopping() {
-            let plan = Plan::draw(&mut rng, mix);
+            let mut plan = Plan::draw(&mut rng, mix);
+            // Otherwise every task soon queues behind one stalled holder, and the rounds stop.
+            if self.last.worker % 3 == 2 && plan.waits {
+                plan.wait_at_most = Some(mix.hold * 2);
+            }
             if let Some(mut holding) = self.acquire(&plan).await {
                 holding.work(&plan).await;
                 holding.end(plan.drops).await;
