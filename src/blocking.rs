@@ -119,6 +119,7 @@ impl Redlock {
         lock_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         try_lock_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        read_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         try_read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
     }
 

@@ -114,7 +114,16 @@ impl Redlock {
     /// A waiting writer holds back new readers, so a task that already reads must not wait to read
     /// the same resource again.
     pub fn read(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
-        Acquire::new(&self.client, [resource], Mode::Read, ttl)
+        self.read_all([resource], ttl)
+    }
+
+    /// Like [`read`](Self::read), for all of `resources` or none.
+    pub fn read_all(
+        &self,
+        resources: impl IntoIterator<Item = impl AsRef<str>>,
+        ttl: Duration,
+    ) -> Acquire {
+        Acquire::new(&self.client, resources, Mode::Read, ttl)
     }
 
     /// Like [`read`](Self::read), but fails with [`Held`](crate::Error::Held) if a writer holds the
