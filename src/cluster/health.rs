@@ -36,6 +36,8 @@ pub struct NodeHealth {
     pub clock_offset_micros: Option<i64>,
     /// Whether it can wake waiters. Without permission for channels they poll.
     pub wakes_waiters: bool,
+    /// Whether it answers and has no mark: it has never been used, or was emptied just now.
+    pub blank: bool,
 }
 
 /// The state of every node, in the order of the client's list.
@@ -65,12 +67,18 @@ impl Cluster {
     pub async fn health(&self) -> Health {
         let settings = &self.shared.settings;
         let _ = tokio::time::timeout(3 * settings.node_timeout, self.first_contact()).await;
-        futures::future::join_all(self.nodes.iter().map(|node| node.sync(None))).await;
+        let looks = futures::future::join_all(self.nodes.iter().map(|node| node.writable())).await;
         if !settings.read_only && self.view().is_recovering() {
             let _ =
                 tokio::time::timeout(settings.node_timeout, self.majority(self.shared.now())).await;
         }
-        self.last_health()
+        let mut health = self.last_health();
+        for (node, look) in health.nodes.iter_mut().zip(looks) {
+            if let Err(problem @ Problem::Reply(_)) = look {
+                (node.state, node.problem) = (NodeState::Refused, Some(problem));
+            }
+        }
+        health
     }
 
     /// Reports the nodes' states to the metrics recorder for as long as the client lives.
@@ -108,6 +116,7 @@ impl Cluster {
                     .sighting
                     .as_ref()
                     .is_some_and(|sighting| sighting.facts.notifies),
+                blank: seen.sighting.as_ref().is_some_and(|sighting| sighting.mark.is_empty()),
             }
         });
         Health { nodes: nodes.collect(), majority: view.majority() }

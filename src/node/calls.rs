@@ -65,6 +65,11 @@ impl Node {
         self.call(None, Vec::new(), None::<u8>, stamp).await
     }
 
+    /// Like [`Self::sync`], but fails if the node would refuse to store a key.
+    pub async fn writable(&self) -> Result<(), Problem> {
+        self.call(Some(Script::Writable), Vec::new(), None::<u8>, None).await
+    }
+
     /// Replaces the mark if it is `old`. Says whether the node now has `new`.
     pub async fn swap_mark(&self, old: &[u8], new: &[u8]) -> Result<bool, Problem> {
         self.call(Some(Script::Swap), Vec::new(), (old, new), None).await

@@ -33,6 +33,7 @@ scripts! {
     Lead = "lead",
     Swap = "swap",
     Probe = "probe",
+    Writable = "writable",
 }
 
 static HASHES: LazyLock<Vec<String>> = LazyLock::new(|| {
