@@ -1,0 +1,287 @@
+//! The command line, and the client that it describes.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::error::ContextValue;
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+use redlock::{Builder, Redlock, Tls};
+
+use crate::exit::{self, Failure};
+
+const DURATIONS: &str = "Durations read like 30s, 500ms or '1m 30s'. A bare number is seconds.";
+
+/// Locks across machines, on a majority of independent Redis masters
+#[derive(Parser)]
+#[command(name = "redlock", version, after_help = DURATIONS)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub client: Client,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command under a lock: flock, across machines
+    #[command(after_help = format!("{DURATIONS}
+
+The exit status is the command's, or: 75 held or timed out, 69 no quorum, 70 lock lost, 2 usage,
+126 cannot run, 127 not found. The command gets its fencing token in REDLOCK_FENCING_TOKEN."))]
+    Run(Job),
+    /// Show who holds a resource, who waits for it, and what each node has
+    Status {
+        /// The resource's name
+        #[arg(value_parser = resource)]
+        resource: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show every resource that is locked
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check every node and say how to fix what is wrong; exit with 1 on a problem
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End a stuck holder's lease; the resource is free once its validity has run out
+    Break {
+        /// The resource's name
+        #[arg(value_parser = resource)]
+        resource: String,
+        /// Free it at once. A holder that still runs then overlaps with the next
+        #[arg(long)]
+        now: bool,
+    },
+    /// Make the listed nodes a new deployment, after changing their number or losing too many
+    Reset {
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: Shell },
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// How long the lock lasts if this machine dies; it is renewed meanwhile
+    #[arg(long, value_name = "D", default_value = "30s", value_parser = duration)]
+    pub ttl: Duration,
+    /// Fail rather than wait for a holder
+    #[arg(short, long, aliases = ["nb", "nonblocking"])]
+    pub nonblock: bool,
+    /// Fail after waiting this long for a holder
+    #[arg(short, long, alias = "timeout", value_name = "D", value_parser = duration)]
+    pub wait: Option<Duration>,
+    /// The exit status when -n or -w gives up
+    #[arg(short = 'E', long, value_name = "CODE", default_value_t = exit::HELD)]
+    pub conflict_exit_code: u8,
+    /// Share the lock with other -s callers
+    #[arg(short, long, overrides_with = "exclusive")]
+    pub shared: bool,
+    /// Share it with nobody, which is the default
+    #[arg(short = 'x', long, short_alias = 'e')]
+    exclusive: bool,
+    /// Keep others out this long, even if the command ends sooner
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub hold_at_least: Option<Duration>,
+    /// End the command, and the lock, within this long
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub hold_at_most: Option<Duration>,
+    /// What to lock: all of them or none
+    #[arg(value_name = "RESOURCE", required = true, value_parser = resource)]
+    pub resources: Vec<String>,
+    /// The program and its arguments. No shell is involved
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Nodes")]
+pub struct Client {
+    /// URLs or host:port, separated by commas, spaces or newlines
+    #[arg(long, global = true, env = "REDLOCK_NODES", hide_env_values = true)]
+    nodes: Option<String>,
+    /// Goes before every key
+    #[arg(long, global = true, env = "REDLOCK_PREFIX")]
+    prefix: Option<String>,
+    /// Shown to whoever asks who holds the lock
+    #[arg(long, global = true, env = "REDLOCK_LABEL")]
+    label: Option<String>,
+    /// PEM file of the CAs to trust for rediss://, in place of the system's
+    #[arg(long, global = true, env = "REDLOCK_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// PEM file of a client certificate
+    #[arg(long, global = true, env = "REDLOCK_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// PEM file of its key, unless that is in the certificate's file
+    #[arg(long, global = true, env = "REDLOCK_TLS_KEY", value_name = "FILE")]
+    #[arg(hide_env_values = true)]
+    tls_key: Option<PathBuf>,
+    /// Grant nothing for this long after a majority has lost its data
+    #[arg(long, global = true, env = "REDLOCK_RESTART_DELAY", value_name = "D")]
+    #[arg(value_parser = duration)]
+    restart_delay: Option<Duration>,
+    /// Let nodes vote that can evict keys, which can give two holders
+    #[arg(long, global = true, env = "REDLOCK_ALLOW_EVICTION")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    allow_eviction: bool,
+    /// Let nodes vote that refuse INFO, which can give two holders
+    #[arg(long, global = true, env = "REDLOCK_ALLOW_MISSING_INFO")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    allow_missing_info: bool,
+}
+
+impl Args {
+    /// Parses the process's arguments, or exits with help or a usage error.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            // A list of nodes that was not quoted spills into other arguments, which clap repeats.
+            let secret = error.context().filter_map(|(kind, value)| {
+                let text = value.to_string();
+                (text.contains("://") || text.contains('@')).then_some(kind)
+            });
+            for kind in secret.collect::<Vec<_>>() {
+                error.insert(kind, ContextValue::String("<a URL>".into()));
+            }
+            error.exit()
+        })
+    }
+
+    pub fn completions(shell: Shell) -> String {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "redlock", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
+    }
+}
+
+impl Client {
+    /// A client that locks and repairs.
+    pub fn connect(&self) -> Result<Redlock, Failure> {
+        Ok(self.builder()?.build(self.urls()?)?)
+    }
+
+    /// A client that changes nothing on any node.
+    pub fn observer(&self) -> Result<Redlock, Failure> {
+        Ok(self.builder()?.read_only().build(self.urls()?)?)
+    }
+
+    fn builder(&self) -> Result<Builder, Failure> {
+        let mut builder = Redlock::builder()
+            .prefix(self.prefix.clone().unwrap_or_default())
+            .label(self.label.clone().unwrap_or_default())
+            .restart_delay(self.restart_delay.unwrap_or_default())
+            .tls(self.tls()?);
+        if self.allow_eviction {
+            builder = builder.allow_eviction();
+        }
+        if self.allow_missing_info {
+            builder = builder.allow_missing_info();
+        }
+        Ok(builder)
+    }
+
+    fn tls(&self) -> Result<Tls, Failure> {
+        // The error leaves out the path, where someone may have put the key itself.
+        let read = |flag: &str, path: &Path| {
+            std::fs::read(path)
+                .map_err(|error| Failure::usage(format!("cannot read the {flag} file: {error}")))
+        };
+        let mut tls = Tls::default();
+        if let Some(ca) = &self.tls_ca {
+            tls = tls.ca(read("--tls-ca", ca)?);
+        }
+        match (&self.tls_cert, &self.tls_key) {
+            (None, None) => Ok(tls),
+            (None, Some(_)) => Err(Failure::usage("--tls-key needs --tls-cert")),
+            (Some(cert), key) => Ok(tls.client_certificate(
+                read("--tls-cert", cert)?,
+                read("--tls-key", key.as_ref().unwrap_or(cert))?,
+            )),
+        }
+    }
+
+    fn urls(&self) -> Result<Vec<String>, Failure> {
+        let list = self.nodes.as_deref().unwrap_or_default();
+        let entries = list.split(|c: char| c == ',' || c.is_whitespace());
+        let urls = entries.filter(|entry| !entry.is_empty()).map(url);
+        let urls = urls.collect::<Result<Vec<_>, _>>()?;
+        if urls.is_empty() {
+            return Err(Failure::usage(
+                "no nodes; give --nodes or REDLOCK_NODES, such as a:6379,b:6379,c:6379",
+            ));
+        }
+        Ok(urls)
+    }
+}
+
+fn url(entry: &str) -> Result<String, Failure> {
+    match entry {
+        _ if entry.contains("://") => Ok(entry.into()),
+        _ if entry.starts_with('/') => Ok(format!("unix://{entry}")),
+        // This may be the tail of a password, whose head would be shown as a node's address.
+        _ if entry.contains('@') => Err(Failure::usage(
+            "a node with a password needs the form redis://user:password@host:port, \
+             with %2C for a comma and %20 for a space",
+        )),
+        _ => Ok(format!("redis://{entry}")),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration.ok_or("expected a duration such as 30s, 500ms, '1m 30s' or a number of seconds")
+}
+
+/// Refuses what is surely the rest of a list of nodes, before its password can become a key.
+fn resource(text: &str) -> Result<String, &'static str> {
+    match text.split_once("://") {
+        Some(("redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix", _)) => {
+            Err("this is a node; put the whole of --nodes in quotes, or use commas")
+        }
+        _ => Ok(text.into()),
+    }
+}
+
+/// A message of the library, with the builder's methods called by the names of their flags.
+pub fn with_flags(message: impl Display) -> String {
+    ["allow_eviction", "allow_missing_info", "restart_delay", "hold_at_least", "hold_at_most"]
+        .iter()
+        .fold(message.to_string(), |text, name| {
+            text.replace(name, &format!("--{}", name.replace('_', "-")))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_units_and_a_bare_number_is_seconds() {
+        let good = [("30s", 30_000), ("1m 30s", 90_000), ("2", 2000), ("0.25", 250), ("5ms", 5)];
+        for (text, millis) in good {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1", "nan", "inf", "1e99", "soon", "5 parsecs"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

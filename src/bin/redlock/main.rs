@@ -1,0 +1,54 @@
+//! The `redlock` command, over the library's public API. `docs/command.md` is its manual.
+#![forbid(unsafe_code)]
+
+mod args;
+mod doctor;
+mod exit;
+mod inspect;
+mod operate;
+mod output;
+#[cfg(unix)]
+mod run;
+
+use std::process::ExitCode;
+
+use args::{Action, Args};
+use exit::{Failure, Outcome};
+
+fn main() -> ExitCode {
+    #[cfg(unix)]
+    let outcome = run::inner_process().unwrap_or_else(|| block_on(act(Args::read())));
+    #[cfg(not(unix))]
+    let outcome = block_on(act(Args::read()));
+    outcome.unwrap_or_else(Failure::report)
+}
+
+async fn act(Args { client, action }: Args) -> Outcome {
+    match action {
+        #[cfg(unix)]
+        Action::Run(job) => run::run(&client, &job).await,
+        #[cfg(not(unix))]
+        Action::Run(_) => Err(Failure::usage("run needs a Unix system")),
+        Action::Status { resource, format } => {
+            inspect::status(&client.observer()?, &resource, format).await
+        }
+        Action::List { format } => inspect::list(&client.observer()?, format).await,
+        Action::Doctor { format } => doctor::doctor(&client.observer()?, format).await,
+        Action::Break { resource, now: false } => {
+            operate::break_lock(&client.connect()?, &resource).await
+        }
+        Action::Break { resource, now: true } => {
+            operate::break_lock_now(&client.connect()?, &resource).await
+        }
+        Action::Reset { yes } => operate::reset(&client, yes).await,
+        Action::Completions { shell } => output::print(&Args::completions(shell)),
+    }
+}
+
+fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A name lookup that hangs must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,64 @@
+//! `break` and `reset`, which change the nodes.
+
+use std::io::{IsTerminal, stdin};
+
+use redlock::{Broken, Redlock};
+
+use crate::args::Client;
+use crate::exit::{self, Failure, Outcome};
+use crate::output::{brief, join, print_lines, say};
+
+pub async fn break_lock(redlock: &Redlock, resource: &str) -> Outcome {
+    let broken = redlock.break_lock(resource).await?;
+    redlock.shutdown().await;
+    let free_in = brief(broken.free_in);
+    report(resource, &broken, format!("It cannot be renewed, and is gone within {free_in}."))
+}
+
+pub async fn break_lock_now(redlock: &Redlock, resource: &str) -> Outcome {
+    let broken = redlock.break_lock_now(resource).await?;
+    redlock.shutdown().await;
+    if let Some(left) = broken.leases.iter().map(|lease| lease.time_left).max() {
+        say(format!(
+            "warning: a holder that is still running may act for up to {} more, \
+             so there can be two holders until then",
+            brief(left)
+        ));
+    }
+    report(resource, &broken, "The resource is free now.".into())
+}
+
+fn report(resource: &str, broken: &Broken, outlook: String) -> Outcome {
+    if broken.leases.is_empty() {
+        return print_lines([format!("{resource:?} is not held; there is nothing to break.")]);
+    }
+    let holders = join(broken.leases.iter().map(|lease| &lease.holder));
+    print_lines([format!("Broke the lease of {holders} on {resource:?}."), outlook])
+}
+
+pub async fn reset(client: &Client, confirmed: bool) -> Outcome {
+    if !confirmed {
+        confirm(&client.observer()?).await?;
+    }
+    let redlock = client.connect()?;
+    redlock.reset().await?;
+    let health = redlock.health().await;
+    print_lines([format!("{} of {} nodes vote.", health.voting(), health.nodes.len())])
+}
+
+async fn confirm(observer: &Redlock) -> Result<(), Failure> {
+    if !stdin().is_terminal() {
+        return Err(Failure::usage("reset asks for confirmation; without a terminal, give --yes"));
+    }
+    let health = observer.health().await;
+    let nodes = join(health.nodes.iter().map(|node| &node.address));
+    say(format!("this makes a new deployment of {nodes}, unless a majority of them votes already"));
+    say("stop every client that has another list first, or a lock can have two holders");
+    say("type yes to go on");
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::new(exit::PROBLEM, "nothing was changed")),
+    }
+}

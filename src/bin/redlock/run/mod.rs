@@ -1,0 +1,236 @@
+//! `run`: a command that never outlives its lock.
+//!
+//! ```text
+//! redlock          takes, renews and releases the lock, and tells the warden how long it is valid
+//! └─ warden        has a session of its own, and ends all below it before that moment
+//!    └─ command    stays in redlock's process group, so terminals and pipelines work as usual
+//! ```
+//!
+//! The warden needs nothing from `redlock` to act, so stopping or killing `redlock` is safe. If the
+//! warden is killed, `redlock` does its job.
+
+mod channel;
+mod family;
+mod launcher;
+mod link;
+mod warden;
+
+use std::convert::Infallible;
+use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use redlock::{Acquire, Error, Guard, KeyState, Loss, Redlock, Status};
+use tokio::time::sleep;
+
+use crate::args::{Client, Job};
+use crate::exit::{self, Failure, Outcome};
+use crate::inspect::state;
+use crate::output::{brief, join, say};
+use channel::{End, Order, Report, now};
+use link::Link;
+
+/// The most time that a command gets between SIGTERM and the end of its lock.
+const LONGEST_GRACE: Duration = Duration::from_secs(10);
+
+/// Acts as the warden or the launcher, if this process was started as one.
+pub fn inner_process() -> Option<Outcome> {
+    let mut args = std::env::args_os().skip(1);
+    match args.next()?.to_str()? {
+        warden::ROLE => Some(crate::block_on(warden::main(args))),
+        launcher::ROLE => Some(launcher::main(args)),
+        _ => None,
+    }
+}
+
+pub async fn run(client: &Client, job: &Job) -> Outcome {
+    let redlock = client.connect()?;
+    let mut link = Link::start(&job.command)?;
+    let outcome = tokio::select! {
+        biased;
+        // Signals go to the command's process from the start, so this is how Ctrl-C ends the wait.
+        end = link.end() => end,
+        never = show_holders(&redlock, job) => match never {},
+        grant = acquire(&redlock, job) => match grant {
+            Ok((guard, token)) => hold(&redlock, job, &mut link, guard, token).await,
+            Err(error) => refused(job, error),
+        }
+    };
+    link.close();
+    redlock.shutdown().await;
+    Ok(mirror(outcome?))
+}
+
+fn request(redlock: &Redlock, job: &Job) -> Acquire {
+    let request = if job.shared {
+        redlock.read_all(&job.resources, job.ttl)
+    } else {
+        redlock.lock_all(&job.resources, job.ttl)
+    };
+    let patience = if job.nonblock { Some(Duration::ZERO) } else { job.wait };
+    request
+        .wait_at_most(patience.unwrap_or(Duration::MAX))
+        .hold_at_least(job.hold_at_least.unwrap_or_default())
+        .hold_at_most(job.hold_at_most.unwrap_or(Duration::MAX))
+}
+
+async fn acquire(redlock: &Redlock, job: &Job) -> Result<(Guard, u64), Error> {
+    let guard = request(redlock, job).await?;
+    let token = guard.fencing_token().await?;
+    Ok((guard, token))
+}
+
+fn refused(job: &Job, error: Error) -> Result<End, Failure> {
+    match (&error, job.conflict_exit_code) {
+        // cron mails whatever a job prints, and with -E 0 a holder is no news.
+        (Error::Held { .. }, 0) if !stderr().is_terminal() => Ok(End::Exited(0)),
+        (Error::Held { .. }, status) => Err(Failure::new(status, error)),
+        _ => Err(error.into()),
+    }
+}
+
+/// Tells a person at a terminal who is in the way, whenever that changes.
+async fn show_holders(redlock: &Redlock, job: &Job) -> Infallible {
+    if job.nonblock || !stderr().is_terminal() {
+        return std::future::pending().await;
+    }
+    let mut shown = String::new();
+    sleep(Duration::from_millis(200)).await;
+    loop {
+        for resource in &job.resources {
+            let Ok(status) = redlock.status(resource).await else { break };
+            let Some(news) = obstacle(&status, job) else { continue };
+            if news != shown {
+                say(format!("waiting for {resource:?}, which {news}"));
+                shown = news;
+            }
+            break;
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn obstacle(status: &Status, job: &Job) -> Option<String> {
+    let holders: Vec<_> = status.leases.iter().map(|lease| &lease.holder).collect();
+    let readers = status.leases.iter().all(|lease| lease.mode == redlock::Mode::Read);
+    match (state(status), &holders[..]) {
+        (("free", _), _) => None,
+        ((_, phrase), []) => Some(phrase.into()),
+        _ if holders.iter().all(|holder| holder.pid == std::process::id()) => None,
+        _ if job.shared && readers => {
+            status.waiters.first().map(|first| format!("goes next to {first}"))
+        }
+        _ => Some(format!("is held by {}", join(holders))),
+    }
+}
+
+/// Runs the command under `guard`, and releases once it and all that it started are gone.
+async fn hold(
+    redlock: &Redlock,
+    job: &Job,
+    link: &mut Link,
+    guard: Guard,
+    token: u64,
+) -> Result<End, Failure> {
+    // Renewal begins with two thirds of the TTL left, so it has a third to succeed in.
+    let at_most = job.hold_at_most.unwrap_or(Duration::MAX);
+    let grace = LONGEST_GRACE.min(job.ttl / 3).min(at_most / 10);
+    let began = now();
+    link.orders.send(Order::Start { token, grace, valid_until: valid_until(&guard) });
+    let cause = || match guard.validity() {
+        left if now() - began + left + grace >= at_most => "--hold-at-most is reached".into(),
+        Duration::ZERO => "the lock is lost".into(),
+        left => format!("the lock was not renewed in time, and has {} left", brief(left)),
+    };
+    let mut upkeep = Box::pin(keep_informed(redlock, job, link.orders.clone(), &guard));
+    let end = loop {
+        let report = tokio::select! {
+            biased;
+            report = link.report() => report,
+            never = &mut upkeep => match never {},
+        };
+        match report {
+            Ok(Report::Terminating) => say(format!("{}; sent the command SIGTERM", cause())),
+            Ok(Report::Leftovers) => say("ending the processes that the command left running"),
+            Ok(Report::Ended(end)) => break Ok(end),
+            Err(failure) => break Err(failure),
+        }
+    };
+    drop(upkeep);
+    match (end?, guard.release().await) {
+        (End::Cut, Err(error @ Error::Lost { .. }))
+        | (_, Err(error @ Error::Lost { reason: Loss::Gone, .. })) => {
+            Err(Failure::new(exit::LOST, crate::args::with_flags(error)))
+        }
+        (end, Err(error @ Error::NoQuorum { .. })) => {
+            say(format!("the lock is left to expire: {error}"));
+            Ok(end)
+        }
+        // The warden saw the command end in time, even if the lease ran out after that.
+        (end, _) => Ok(end),
+    }
+}
+
+/// The clock is read first, so that a stall in between can only make the result too early.
+fn valid_until(guard: &Guard) -> Duration {
+    now() + guard.validity()
+}
+
+/// Tells the warden of each renewal, and of a loss.
+async fn keep_informed(
+    redlock: &Redlock,
+    job: &Job,
+    orders: link::Orders,
+    guard: &Guard,
+) -> Infallible {
+    let period = (job.ttl / 16).min(Duration::from_secs(1));
+    while tokio::time::timeout(period, guard.lost()).await.is_err() {
+        let until = valid_until(guard);
+        if !guard.validity().is_zero() {
+            orders.send(Order::ValidUntil(until));
+        }
+    }
+    // A lease that was broken safely keeps others out for the validity that it had.
+    let broken =
+        matches!(guard.extend(job.ttl).await, Err(Error::Lost { reason: Loss::Broken, .. }));
+    if broken {
+        orders.send(Order::Terminate);
+    }
+    if !broken || !still_on_nodes(redlock, job).await {
+        orders.send(Order::ValidUntil(Duration::ZERO));
+    }
+    std::future::pending().await
+}
+
+async fn still_on_nodes(redlock: &Redlock, job: &Job) -> bool {
+    for resource in &job.resources {
+        let Ok(Status { nodes, .. }) = redlock.status(resource).await else { return false };
+        let ours = nodes.iter().filter(|node| {
+            matches!(&node.state, KeyState::Locked { holders, .. }
+                if holders.iter().any(|holder| holder.pid == std::process::id()))
+        });
+        if ours.count() <= nodes.len() / 2 {
+            return false;
+        }
+    }
+    true
+}
+
+/// Ends as the command did.
+fn mirror(end: End) -> ExitCode {
+    match end {
+        End::Exited(status) => status.into(),
+        End::Signalled(signal) => {
+            // A shell stops its script on Ctrl-C only if the child died of it. The first process
+            // of a container cannot.
+            if signal == Signal::SIGINT as u8 && std::process::id() != 1 {
+                let _ = signal_hook::low_level::emulate_default_handler(signal.into());
+            }
+            (128 + signal).into()
+        }
+        End::Cut => {
+            Failure::new(exit::LOST, "the command was ended before its lock ran out").report()
+        }
+    }
+}
