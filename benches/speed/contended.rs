@@ -1,0 +1,89 @@
+//! Separate clients on one resource, beside rslock. Each holds for 1 ms and then thinks for 5 ms.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use redlock::Redlock;
+use redlock_harness::Nodes;
+use rslock::LockManager;
+use tokio::time::sleep;
+
+use crate::measure::{RUN, Sample, TTL, client, median, ms, on_runtime, table};
+
+#[derive(Clone)]
+enum Client {
+    Ours(Redlock),
+    Peer(LockManager),
+}
+
+#[derive(Default)]
+struct Log {
+    waits: Vec<Duration>,
+    held: Duration,
+    released: Option<Instant>,
+    /// From a release to the grant of a client that was already waiting.
+    hand_overs: Vec<Duration>,
+}
+
+async fn hold(log: &Mutex<Log>, asked: Instant) {
+    let granted = Instant::now();
+    sleep(Duration::from_millis(1)).await;
+    let (mut log, now) = (log.lock().unwrap(), Instant::now());
+    log.waits.push(granted - asked);
+    log.held += now - granted;
+    let before = log.released.replace(now);
+    log.hand_overs.extend(before.filter(|&released| released > asked).map(|released| granted - released));
+}
+
+/// The waits, the share of the time that the lock was held, and the median hand-over.
+async fn contend(clients: &[Client]) -> (Sample, f64, Duration) {
+    let (log, began) = (Arc::new(Mutex::new(Log::default())), Instant::now());
+    let task = |client: Client| {
+        let log = log.clone();
+        tokio::spawn(async move {
+            while began.elapsed() < 3 * RUN {
+                let asked = Instant::now();
+                match &client {
+                    Client::Ours(redlock) => {
+                        let guard = redlock.lock("hot", TTL).await.unwrap();
+                        hold(&log, asked).await;
+                        guard.release().await.unwrap();
+                    }
+                    Client::Peer(peer) => {
+                        let lock = peer.acquire_no_guard("hot", TTL).await.unwrap();
+                        hold(&log, asked).await;
+                        peer.unlock(&lock).await;
+                    }
+                }
+                sleep(Duration::from_millis(5)).await;
+            }
+        })
+    };
+    join_all(clients.iter().cloned().map(task)).await.into_iter().for_each(Result::unwrap);
+    let (elapsed, log) = (began.elapsed(), std::mem::take(&mut *log.lock().unwrap()));
+    let hand_over = if log.hand_overs.is_empty() { Duration::ZERO } else { median(log.hand_overs) };
+    (Sample::new(log.waits, elapsed), log.held.div_duration_f64(elapsed), hand_over)
+}
+
+pub fn run() {
+    on_runtime(async {
+        let nodes = Nodes::start(5);
+        table("clients | library | grants /s | p50 wait | p99 wait | lock held | median hand-over");
+        for count in [2, 8, 32] {
+            let ours = join_all((0..count).map(|_| client(nodes.urls()))).await;
+            let ours: Vec<_> = ours.into_iter().map(Client::Ours).collect();
+            let theirs: Vec<_> = (0..count).map(|_| Client::Peer(LockManager::new(nodes.urls()))).collect();
+            let (mut our_runs, mut their_runs) = (vec![], vec![]);
+            for _ in 0..3 {
+                our_runs.push(contend(&ours).await);
+                their_runs.push(contend(&theirs).await);
+            }
+            for (library, runs) in [("redlock", our_runs), ("rslock", their_runs)] {
+                let waits = Sample::median(&runs.iter().map(|run| run.0).collect::<Vec<_>>());
+                let (held, hand_over) = (median(runs.iter().map(|run| run.1)), median(runs.iter().map(|run| run.2)));
+                println!("| {count} | {library} | {waits} | {:.0}% | {} |", 100.0 * held, ms(hand_over));
+            }
+        }
+    });
+}

@@ -1,0 +1,44 @@
+//! The benchmarks. With no arguments it runs every section; otherwise the named ones.
+//!
+//! Each section has its own process and its own servers, and prints a Markdown table.
+
+mod chart;
+mod contended;
+mod cycles;
+mod floor;
+mod measure;
+mod repair;
+mod scale;
+mod wide;
+
+use std::process::{Command, ExitCode};
+
+const SECTIONS: [(&str, fn()); 9] = [
+    ("cycles", cycles::healthy),
+    ("faults", cycles::faulty),
+    ("contended", contended::run),
+    ("distance", scale::distance),
+    ("holding", scale::holding),
+    ("command", scale::command),
+    ("repair", repair::run),
+    ("features", wide::features),
+    ("shapes", wide::shapes),
+];
+
+fn main() -> ExitCode {
+    let mut names: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    if let [name] = &names[..] {
+        let Some((_, section)) = SECTIONS.iter().find(|(known, _)| known == name) else {
+            eprintln!("no section {name:?}; there are {:?}", SECTIONS.map(|(name, _)| name));
+            return ExitCode::FAILURE;
+        };
+        println!("\n## {name}\n");
+        section();
+        return ExitCode::SUCCESS;
+    }
+    if names.is_empty() {
+        names.extend(SECTIONS.map(|(name, _)| name.to_owned()));
+    }
+    let run = |name| Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success();
+    if names.iter().all(run) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,119 @@
+//! Timing loops, and the figures made from them.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use redlock::Redlock;
+
+/// The TTL of every lock, unless a section says otherwise.
+pub const TTL: Duration = Duration::from_secs(10);
+/// How long one run lasts.
+pub const RUN: Duration = Duration::from_secs(1);
+/// How many runs a median is taken of.
+pub const RUNS: usize = 5;
+
+/// Runs a section on Tokio's default runtime, as a task.
+pub fn on_runtime(section: impl Future<Output = ()> + Send + 'static) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(runtime.spawn(section)).unwrap();
+}
+
+/// A client with default settings, on which every node votes.
+pub async fn client(urls: Vec<String>) -> Redlock {
+    let redlock = Redlock::new(&urls).unwrap();
+    until_voting(&redlock, urls.len()).await;
+    redlock
+}
+
+pub async fn until_voting(redlock: &Redlock, nodes: usize) {
+    while redlock.health().await.voting() != nodes {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+/// The result of one run.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub rate: f64,
+    pub p50: Duration,
+    pub p99: Duration,
+}
+
+impl Sample {
+    pub fn new(mut times: Vec<Duration>, elapsed: Duration) -> Self {
+        times.sort_unstable();
+        let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+        Self { rate: times.len() as f64 / elapsed.as_secs_f64(), p50: percentile(50), p99: percentile(99) }
+    }
+
+    /// The median of each figure.
+    pub fn median(samples: &[Self]) -> Self {
+        Self {
+            rate: median(samples.iter().map(|sample| sample.rate)),
+            p50: median(samples.iter().map(|sample| sample.p50)),
+            p99: median(samples.iter().map(|sample| sample.p99)),
+        }
+    }
+}
+
+/// Three table cells: the rate, p50 and p99.
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0} | {} | {}", self.rate, ms(self.p50), ms(self.p99))
+    }
+}
+
+pub fn median<T: PartialOrd>(values: impl IntoIterator<Item = T>) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    values.sort_by(|a, b| a.partial_cmp(b).unwrap());
+    values.swap_remove(values.len() / 2)
+}
+
+pub fn ms(duration: Duration) -> String {
+    let ms = duration.as_secs_f64() * 1e3;
+    if ms < 10.0 { format!("{ms:.2} ms") } else { format!("{ms:.0} ms") }
+}
+
+/// Prints the head of a table.
+pub fn table(columns: &str) {
+    println!("| {columns} |\n{}|", "|---".repeat(columns.split('|').count()));
+}
+
+/// Has `tasks` tasks repeat `step` for one run, each with a resource name of its own.
+pub async fn repeat<F>(tasks: usize, step: impl Fn(String) -> F + Clone + Send + 'static) -> Sample
+where
+    F: Future<Output = ()> + Send,
+{
+    let (began, run) = (Instant::now(), rand::random::<u32>());
+    let task = |task| {
+        let (step, name) = (step.clone(), format!("bench:{run:08x}:{task}"));
+        tokio::spawn(async move {
+            let (mut times, mut from) = (Vec::new(), Instant::now());
+            while times.is_empty() || from < began + RUN {
+                step(name.clone()).await;
+                let now = Instant::now();
+                times.push(now - std::mem::replace(&mut from, now));
+            }
+            times
+        })
+    };
+    let times = join_all((0..tasks).map(task)).await;
+    let elapsed = began.elapsed();
+    Sample::new(times.into_iter().flat_map(Result::unwrap).collect(), elapsed)
+}
+
+/// One run of lock and awaited release.
+pub async fn cycles(redlock: &Redlock, tasks: usize) -> Sample {
+    let redlock = redlock.clone();
+    let step = move |name| {
+        let request = redlock.lock(name, TTL);
+        async { request.await.unwrap().release().await.unwrap() }
+    };
+    repeat(tasks, step).await
+}
+
+/// This process's resident memory, in bytes.
+pub fn resident() -> usize {
+    memory_stats::memory_stats().unwrap().physical_mem
+}
