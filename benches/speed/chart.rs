@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-const SERIES: [(&str, &str); 3] = [("redlock", "#c0392b"), ("rslock 0.10", "#5d6d7e"), ("raw sockets, no lock", "#ccd1d1")];
+const SERIES: [(&str, &str); 3] =
+    [("redlock", "#c0392b"), ("rslock 0.10", "#5d6d7e"), ("raw sockets, no lock", "#ccd1d1")];
 const LABELS: f64 = 150.0;
 const LONGEST: f64 = 440.0;
 
@@ -14,12 +15,15 @@ pub struct Group {
 
 pub fn draw(groups: &[Group]) {
     let most = groups.iter().flat_map(|group| group.rates).fold(0.0, f64::max);
-    let mut body = String::from(r#"<text x="12" y="24" font-weight="bold" font-size="15">Lock and release, cycles a second, on five nodes</text>"#);
+    let mut body = String::from(
+        r#"<text x="12" y="24" font-weight="bold" font-size="15">Lock and release, cycles a second, on five nodes</text>"#,
+    );
     let mut y = 28;
     for Group { tasks, rates } in groups {
         y += 28;
         let plural = if *tasks == 1 { "" } else { "s" };
-        write!(body, "\n<text x=\"12\" y=\"{y}\" font-weight=\"bold\">{tasks} task{plural}</text>").unwrap();
+        write!(body, "\n<text x=\"12\" y=\"{y}\" font-weight=\"bold\">{tasks} task{plural}</text>")
+            .unwrap();
         for ((name, colour), rate) in SERIES.iter().zip(rates) {
             y += 20;
             let (width, top) = (LONGEST * rate / most, y - 12);

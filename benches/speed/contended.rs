@@ -33,7 +33,8 @@ async fn hold(log: &Mutex<Log>, asked: Instant) {
     log.waits.push(granted - asked);
     log.held += now - granted;
     let before = log.released.replace(now);
-    log.hand_overs.extend(before.filter(|&released| released > asked).map(|released| granted - released));
+    log.hand_overs
+        .extend(before.filter(|&released| released > asked).map(|released| granted - released));
 }
 
 /// The waits, the share of the time that the lock was held, and the median hand-over.
@@ -73,7 +74,8 @@ pub fn run() {
         for count in [2, 8, 32] {
             let ours = join_all((0..count).map(|_| client(nodes.urls()))).await;
             let ours: Vec<_> = ours.into_iter().map(Client::Ours).collect();
-            let theirs: Vec<_> = (0..count).map(|_| Client::Peer(LockManager::new(nodes.urls()))).collect();
+            let theirs: Vec<_> =
+                (0..count).map(|_| Client::Peer(LockManager::new(nodes.urls()))).collect();
             let (mut our_runs, mut their_runs) = (vec![], vec![]);
             for _ in 0..3 {
                 our_runs.push(contend(&ours).await);
@@ -81,8 +83,13 @@ pub fn run() {
             }
             for (library, runs) in [("redlock", our_runs), ("rslock", their_runs)] {
                 let waits = Sample::median(&runs.iter().map(|run| run.0).collect::<Vec<_>>());
-                let (held, hand_over) = (median(runs.iter().map(|run| run.1)), median(runs.iter().map(|run| run.2)));
-                println!("| {count} | {library} | {waits} | {:.0}% | {} |", 100.0 * held, ms(hand_over));
+                let (held, hand_over) =
+                    (median(runs.iter().map(|run| run.1)), median(runs.iter().map(|run| run.2)));
+                println!(
+                    "| {count} | {library} | {waits} | {:.0}% | {} |",
+                    100.0 * held,
+                    ms(hand_over)
+                );
             }
         }
     });

@@ -4,7 +4,9 @@ use redlock::Redlock;
 use redlock_harness::{Nodes, Server};
 use rslock::LockManager;
 
-use crate::measure::{RUNS, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, table, until_voting};
+use crate::measure::{
+    RUNS, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, table, until_voting,
+};
 use crate::{chart, floor};
 
 async fn peer_cycles(peer: &LockManager, tasks: usize) -> Sample {
@@ -32,7 +34,9 @@ pub fn healthy() {
         let nodes = Nodes::start(5);
         let (redlock, peer) = (client(nodes.urls()).await, LockManager::new(nodes.urls()));
         peer_cycles(&peer, 1).await;
-        table("tasks | redlock /s | p50 | p99 | rslock /s | p50 | p99 | ratio | released by drop /s | ratio | raw sockets /s");
+        table(
+            "tasks | redlock /s | p50 | p99 | rslock /s | p50 | p99 | ratio | released by drop /s | ratio | raw sockets /s",
+        );
         let mut groups = Vec::new();
         for tasks in [1, 16, 256] {
             let (mut ours, mut theirs, mut dropped, mut raw) = (vec![], vec![], vec![], vec![]);
@@ -42,9 +46,12 @@ pub fn healthy() {
                 dropped.push(dropping(&redlock, tasks).await.rate);
                 raw.push(tokio::task::block_in_place(|| floor::rate(&nodes, tasks)));
             }
-            let (ours, theirs, dropped, raw) = (Sample::median(&ours), Sample::median(&theirs), median(dropped), median(raw));
+            let (ours, theirs, dropped, raw) =
+                (Sample::median(&ours), Sample::median(&theirs), median(dropped), median(raw));
             let (ratio, drop_ratio) = (ours.rate / theirs.rate, dropped / theirs.rate);
-            println!("| {tasks} | {ours} | {theirs} | {ratio:.2}x | {dropped:.0} | {drop_ratio:.2}x | {raw:.0} |");
+            println!(
+                "| {tasks} | {ours} | {theirs} | {ratio:.2}x | {dropped:.0} | {drop_ratio:.2}x | {raw:.0} |"
+            );
             groups.push(chart::Group { tasks, rates: [ours.rate, theirs.rate, raw] });
         }
         chart::draw(&groups);
@@ -54,7 +61,8 @@ pub fn healthy() {
 /// Each faulty run is paired with a healthy one, and the fault begins as the run does.
 pub fn faulty() {
     type Action = fn(&Server);
-    let faults: [(&str, Action, Action); 2] = [("dead", Server::kill, Server::restart), ("frozen", Server::freeze, Server::thaw)];
+    let faults: [(&str, Action, Action); 2] =
+        [("dead", Server::kill, Server::restart), ("frozen", Server::freeze, Server::thaw)];
     on_runtime(async move {
         let nodes = Nodes::start(5);
         let (redlock, peer) = (client(nodes.urls()).await, LockManager::new(nodes.urls()));
@@ -72,7 +80,10 @@ pub fn faulty() {
                     until_voting(&redlock, 5).await;
                 }
                 let (ours, theirs) = (Sample::median(&ours), Sample::median(&theirs));
-                println!("| {count} {name} | {tasks} | {ours} | {:.0}% | {theirs} |", 100.0 * ours.rate / median(healthy));
+                println!(
+                    "| {count} {name} | {tasks} | {ours} | {:.0}% | {theirs} |",
+                    100.0 * ours.rate / median(healthy)
+                );
             }
         }
         nodes[..2].iter().for_each(Server::freeze);
@@ -81,6 +92,9 @@ pub fn faulty() {
             cycles(&redlock, 256).await;
             memory.push(resident() >> 20);
         }
-        println!("\nResident memory with 2 frozen, at 256 tasks: {} MiB after 5 s, {} MiB after 20 s.", memory[4], memory[19]);
+        println!(
+            "\nResident memory with 2 frozen, at 256 tasks: {} MiB after 5 s, {} MiB after 20 s.",
+            memory[4], memory[19]
+        );
     });
 }

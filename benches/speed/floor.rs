@@ -16,7 +16,12 @@ pub fn rate(nodes: &Nodes, depth: usize) -> f64 {
     sockets.iter().for_each(|socket| socket.set_nodelay(true).unwrap());
     let (mut set, mut del) = (redis::pipe(), redis::pipe());
     for key in (0..depth).map(|key| format!("bench:floor:{key}")) {
-        set.cmd("SET").arg(&key).arg("0123456789abcdef0123").arg("NX").arg("PX").arg(TTL.as_millis() as u64);
+        set.cmd("SET")
+            .arg(&key)
+            .arg("0123456789abcdef0123")
+            .arg("NX")
+            .arg("PX")
+            .arg(TTL.as_millis() as u64);
         del.cmd("DEL").arg(&key);
     }
     let phases = [(set.get_packed_pipeline(), "+OK\r\n"), (del.get_packed_pipeline(), ":1\r\n")];

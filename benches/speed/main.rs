@@ -39,6 +39,7 @@ fn main() -> ExitCode {
     if names.is_empty() {
         names.extend(SECTIONS.map(|(name, _)| name.to_owned()));
     }
-    let run = |name| Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success();
+    let run =
+        |name| Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success();
     if names.iter().all(run) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

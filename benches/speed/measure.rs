@@ -44,7 +44,11 @@ impl Sample {
     pub fn new(mut times: Vec<Duration>, elapsed: Duration) -> Self {
         times.sort_unstable();
         let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
-        Self { rate: times.len() as f64 / elapsed.as_secs_f64(), p50: percentile(50), p99: percentile(99) }
+        Self {
+            rate: times.len() as f64 / elapsed.as_secs_f64(),
+            p50: percentile(50),
+            p99: percentile(99),
+        }
     }
 
     /// The median of each figure.

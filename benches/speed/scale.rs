@@ -15,7 +15,10 @@ pub fn distance() {
     on_runtime(async {
         let nodes = Nodes::start(5);
         let proxies = nodes.proxies();
-        proxies.iter().zip([1, 1, 5, 50, 100]).for_each(|(proxy, ms)| proxy.delay(Duration::from_millis(ms)));
+        proxies
+            .iter()
+            .zip([1, 1, 5, 50, 100])
+            .for_each(|(proxy, ms)| proxy.delay(Duration::from_millis(ms)));
         let redlock = client(proxies.iter().map(|proxy| proxy.url()).collect()).await;
         let mut third = redis::Client::open(proxies[2].url()).unwrap().get_connection().unwrap();
         let ping = |_| {
@@ -24,7 +27,10 @@ pub fn distance() {
             began.elapsed()
         };
         let round_trip = tokio::task::block_in_place(|| median((0..50).map(ping)));
-        println!("Nodes 1, 1, 5, 50 and 100 ms away. A PING to the third takes {}.\n", ms(round_trip));
+        println!(
+            "Nodes 1, 1, 5, 50 and 100 ms away. A PING to the third takes {}.\n",
+            ms(round_trip)
+        );
         table("tasks | acquires /s | p50 | p99");
         for tasks in [1, 16] {
             let began = Instant::now();
@@ -35,7 +41,8 @@ pub fn distance() {
                 guard.release().await.unwrap();
                 took
             };
-            let times = stream::iter(0..200 * tasks).map(acquire).buffer_unordered(tasks).collect().await;
+            let times =
+                stream::iter(0..200 * tasks).map(acquire).buffer_unordered(tasks).collect().await;
             println!("| {tasks} | {} |", Sample::new(times, began.elapsed()));
         }
     });
@@ -67,7 +74,11 @@ pub fn holding() {
         let listing = began.elapsed();
         let lost = guards.iter().filter(|guard| guard.validity().is_zero()).count();
         table("locks held for 20 s, TTL 10 s | lost | client CPU | memory each | `list` of all");
-        println!("| {LOCKS} | {lost} | {:.0}% of a core | {each} bytes | {} |", 100.0 * share, ms(listing));
+        println!(
+            "| {LOCKS} | {lost} | {:.0}% of a core | {each} bytes | {} |",
+            100.0 * share,
+            ms(listing)
+        );
     });
 }
 

@@ -10,12 +10,19 @@ use redlock_harness::Nodes;
 use crate::measure::{RUN, Sample, TTL, client, cycles, on_runtime, repeat, table};
 
 /// Prints a row for `tasks` tasks that repeat `step`.
-async fn row<F>(what: &str, tasks: usize, redlock: &Redlock, step: impl Fn(Redlock, String) -> F + Clone + Send + 'static)
-where
+async fn row<F>(
+    what: &str,
+    tasks: usize,
+    redlock: &Redlock,
+    step: impl Fn(Redlock, String) -> F + Clone + Send + 'static,
+) where
     F: Future<Output = ()> + Send,
 {
     let redlock = redlock.clone();
-    println!("| {what} | {tasks} | {} |", repeat(tasks, move |name| step(redlock.clone(), name)).await);
+    println!(
+        "| {what} | {tasks} | {} |",
+        repeat(tasks, move |name| step(redlock.clone(), name)).await
+    );
 }
 
 async fn cycle(request: Acquire) {
@@ -29,7 +36,9 @@ pub fn features() {
         table("work | tasks | per second | p50 | p99");
         let guard = Arc::new(redlock.lock("held", TTL).await.unwrap());
         for tasks in [1, 256] {
-            let refused = async |redlock: Redlock, _| assert!(matches!(redlock.try_lock("held", TTL).await, Err(Error::Held { .. })));
+            let refused = async |redlock: Redlock, _| {
+                assert!(matches!(redlock.try_lock("held", TTL).await, Err(Error::Held { .. })))
+            };
             row("`try_lock` on a held resource", tasks, redlock, refused).await;
             let guard = guard.clone();
             let extend = move |_, _| {
@@ -48,16 +57,31 @@ pub fn features() {
         let _outer = owner.lock("again", TTL).await.unwrap();
         row("re-entry", 1, redlock, move |_, _| cycle(owner.lock("again", TTL))).await;
         for names in [2, 100, 1_000, 10_000] {
-            let all = move |redlock: Redlock, name| cycle(redlock.lock_all((0..names).map(|i| format!("{name}:{i}")), TTL));
+            let all = move |redlock: Redlock, name| {
+                cycle(redlock.lock_all((0..names).map(|i| format!("{name}:{i}")), TTL))
+            };
             row(&format!("`lock_all` of {names}"), 1, redlock, all).await;
         }
         for tasks in [1, 1_000, 10_000] {
-            row("readers of one resource", tasks, redlock, |redlock, _| cycle(redlock.read("shared", TTL))).await;
+            row("readers of one resource", tasks, redlock, |redlock, _| {
+                cycle(redlock.read("shared", TTL))
+            })
+            .await;
         }
         for tasks in [16, 10_000] {
-            row("writers of one resource", tasks, redlock, |redlock, _| cycle(redlock.lock("hot", TTL))).await;
+            row("writers of one resource", tasks, redlock, |redlock, _| {
+                cycle(redlock.lock("hot", TTL))
+            })
+            .await;
         }
-        for (permits, taken, tasks) in [(2, 0, 1), (2, 0, 16), (1_000, 0, 1), (1_000, 999, 1), (1_000, 0, 1_000), (10_000, 9_999, 1)] {
+        for (permits, taken, tasks) in [
+            (2, 0, 1),
+            (2, 0, 16),
+            (1_000, 0, 1),
+            (1_000, 999, 1),
+            (1_000, 0, 1_000),
+            (10_000, 9_999, 1),
+        ] {
             let semaphore = redlock.semaphore(format!("pool:{permits}"), permits);
             let others = join_all((0..taken).map(|_| semaphore.acquire(TTL).into_future())).await;
             assert!(others.iter().all(Result::is_ok));
@@ -85,7 +109,8 @@ fn blocking(urls: Vec<String>, threads: usize) -> Sample {
         (0..).map_while(cycle).collect::<Vec<_>>()
     };
     let times = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        let threads: Vec<_> =
+            (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     Sample::new(times, began.elapsed())
@@ -111,7 +136,9 @@ pub fn shapes() {
             println!("| 5 nodes | {tasks} | {} |", cycles(redlock, tasks).await);
         }
         for bytes in [1_000, 10_000] {
-            let long = move |redlock: Redlock, name: String| cycle(redlock.lock(name + &"x".repeat(bytes), TTL));
+            let long = move |redlock: Redlock, name: String| {
+                cycle(redlock.lock(name + &"x".repeat(bytes), TTL))
+            };
             row(&format!("names of {bytes} bytes"), 256, redlock, long).await;
         }
         for count in [1, 3, 7, 9] {

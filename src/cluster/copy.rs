@@ -18,7 +18,7 @@ use crate::token::Key;
 /// How long a client leads a repair after its last page, beyond a few round trips.
 const LEAD: Duration = Duration::from_millis(100);
 /// The most entries in one write.
-const WRITES: usize = 400;
+const WRITES: usize = 200;
 
 /// Which tokens the targets end up with.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod batch;
 mod calls;
 mod handshake;
 mod owed;
+mod pacing;
 mod script;
 mod session;
 mod target;
@@ -155,6 +156,10 @@ impl Node {
             inbox.optional += usize::from(op.is_optional());
             inbox.ops.push_front(op);
         }
+    }
+
+    fn queued(&self) -> usize {
+        self.inbox.lock().ops.len()
     }
 
     /// Takes up to `most` queued operations.

@@ -19,7 +19,7 @@ macro_rules! scripts {
 scripts! {
     Wait = "prelude" "queue" "wait",
     Leave = "prelude" "queue" "leave",
-    Release = "prelude" "queue" "release",
+    Release = "release_lone" "prelude" "queue" "release",
     Linger = "prelude" "linger",
     Acquire = "prelude" "queue" "acquire",
     Fill = "prelude" "queue" "fill",

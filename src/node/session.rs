@@ -14,13 +14,12 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use super::batch::{Batch, Op, unexpected};
 use super::handshake::{self, Connection, read_info, read_mark};
+use super::pacing::{BATCH, Pacing};
 use super::target::unreachable;
 use super::{Link, Node, Sighting};
 use crate::backoff::{Backoff, jitter};
 use crate::error::Problem;
 
-/// The most operations in a batch.
-const BATCH: usize = 512;
 /// The pauses between connection attempts.
 const RECONNECT: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
 /// The pause before trying a node again that was refused for its settings, or gave errors.
@@ -132,9 +131,9 @@ struct Session<'a> {
     flights: VecDeque<Flight>,
     /// The replies so far to the first of `flights`.
     replies: Vec<Value>,
+    wake_ups: Vec<Vec<u8>>,
     unflushed: bool,
-    /// The shortest round trip seen.
-    distance: Option<Duration>,
+    pacing: Pacing,
     ticks: Interval,
     /// Ticks in a row with a reply outstanding and none received. Counting ticks, not time, means
     /// that a pause of this process is not blamed on the node.
@@ -155,8 +154,9 @@ impl<'a> Session<'a> {
             sighting,
             flights: VecDeque::new(),
             replies: Vec::new(),
+            wake_ups: Vec::new(),
             unflushed: false,
-            distance: None,
+            pacing: Pacing::default(),
             ticks,
             silence: 0,
             stalled: false,
@@ -175,20 +175,18 @@ impl<'a> Session<'a> {
         while self.ticks.poll_tick(cx).is_ready() {
             self.tick()?;
         }
-        while self.stalled || self.flights.len() < self.window() {
+        while self.stalled || self.flights.len() < self.pacing.window() {
+            if self.pacing.holds_back(cx, self.node.queued()) {
+                break;
+            }
             let Poll::Ready(ops) = self.node.poll_ops(cx, BATCH) else { break };
             self.send(ops?);
         }
         self.flush(cx)
     }
 
-    /// How many batches may be in flight. A small window lets batches fill while the node works; a
-    /// distant node needs a larger one, or requests would wait a round trip for their turn.
-    fn window(&self) -> usize {
-        2 + (self.distance.unwrap_or_default().as_micros() / 500).min(256) as usize
-    }
-
     fn send(&mut self, mut ops: Vec<Op>) {
+        self.pacing.wrote(ops.len());
         let (node, encoder) = (self.node, &mut self.connection.encoder);
         if self.stalled {
             let room = encoder.out.len() < UNSENT;
@@ -226,7 +224,8 @@ impl<'a> Session<'a> {
     fn receive(&mut self, reply: Value) -> Result<(), Problem> {
         if let Value::Push { kind, data } = &reply {
             if let (PushKind::Message, [_, Value::BulkString(message)]) = (kind, &data[..]) {
-                self.node.shared.tickets.wake(self.node.index, message);
+                self.wake_ups.push(message.clone());
+                self.wake_waiters();
             }
             return Ok(());
         }
@@ -235,8 +234,18 @@ impl<'a> Session<'a> {
         self.replies.push(reply);
         if self.replies.len() == expected {
             self.land()?;
+            self.wake_waiters();
         }
         Ok(())
+    }
+
+    /// A wake-up waits for the replies that came before it, or an earlier refusal would undo it.
+    fn wake_waiters(&mut self) {
+        if self.replies.is_empty() {
+            for message in self.wake_ups.drain(..) {
+                self.node.shared.tickets.wake(self.node.index, &message);
+            }
+        }
     }
 
     /// Handles the first flight, whose replies are all in.
@@ -273,7 +282,7 @@ impl<'a> Session<'a> {
 
     fn land_heartbeat(&mut self, sent: Duration) -> Result<(), Problem> {
         let latency = self.node.observe(sent, &self.replies[0])?;
-        self.distance = Some(self.distance.unwrap_or(latency).min(latency));
+        self.pacing.measured(latency);
         if let Some(info) = self.replies.get(1) {
             let mut facts = read_info(info, &self.node.shared.settings)?;
             facts.notifies = self.sighting.facts.notifies;
