@@ -131,6 +131,11 @@ impl Drift {
     pub fn ttl_for(&self, validity: Duration) -> Duration {
         (validity + self.fixed).div_f64(1.0 - self.factor)
     }
+
+    /// `ttl`, cut down to what gives a little more than `validity`.
+    pub fn at_most(&self, ttl: Duration, validity: Duration) -> Duration {
+        ttl.min(self.ttl_for(validity.min(ttl)) + Duration::from_millis(1))
+    }
 }
 
 #[cfg(test)]

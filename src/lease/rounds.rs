@@ -101,10 +101,12 @@ impl Lease {
 
     /// Makes the lease last at least `ttl` from now.
     pub(super) async fn renew(&self, core: &Core, ttl: Duration, deadline: Duration) -> Result<()> {
+        let drift = &core.cluster.shared.settings.drift;
+        let ttl = self.held(core).map(|(state, now)| drift.at_most(ttl, state.cap - now))?;
         let renewal =
             self.affirm(core, &self.parts, deadline, |claim| Request::Renew { claim, ttl }).await?;
         let (mut state, _) = self.held(core)?;
-        let valid_until = core.cluster.shared.settings.drift.valid_until(renewal.sent, ttl);
+        let valid_until = drift.valid_until(renewal.sent, ttl);
         state.valid_until = state.valid_until.max(valid_until);
         Ok(())
     }

@@ -6,6 +6,9 @@ use crate::error::{Result, require};
 use crate::limits::MAX_TTL;
 use crate::quorum::Drift;
 
+/// `at_most` counts from the grant and a TTL from before the round. This covers the difference.
+const ROUND_MARGIN: Duration = Duration::from_millis(250);
+
 /// What a caller asks of a lease.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
@@ -20,7 +23,9 @@ impl Terms {
         Self { ttl, renew: true, at_most: None, at_least: Duration::ZERO }
     }
 
-    pub fn check(&self, drift: &Drift) -> Result<()> {
+    /// Checks the terms, and shortens a TTL that would let the key of a frozen holder far outlast
+    /// `at_most`.
+    pub fn settle(&mut self, drift: &Drift) -> Result<()> {
         check_ttl(self.ttl, drift)?;
         require!(
             self.at_least <= MAX_TTL,
@@ -31,6 +36,9 @@ impl Terms {
             self.at_most.is_none_or(|most| !most.is_zero() && most >= self.at_least),
             "hold_at_most must be more than zero, and no less than hold_at_least"
         );
+        if let Some(most) = self.at_most {
+            self.ttl = drift.at_most(self.ttl, most.saturating_add(ROUND_MARGIN));
+        }
         Ok(())
     }
 }

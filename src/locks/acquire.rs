@@ -182,12 +182,12 @@ fn keys(
 
 /// What every acquisition goes through, whatever its kind.
 async fn checked<T, F: Future<Output = Result<T>>>(
-    order: Order,
+    mut order: Order,
     recipe: impl FnOnce(Order) -> F,
 ) -> Result<T> {
     let client = order.client.clone();
     let shared = &client.engine.cluster.shared;
-    order.terms.check(&shared.settings.drift)?;
+    order.terms.settle(&shared.settings.drift)?;
     require!(!shared.settings.read_only, "a read-only client cannot take locks");
     client.engine.start()?;
     let others = client.pending.fetch_add(1, Ordering::Relaxed);

@@ -29,6 +29,13 @@ impl Target {
                  the form is redis://[user:password@]host[:port][/database]{hint}"
             ))
         })?;
+        let login = info.redis_settings();
+        require!(
+            !url.contains('@')
+                || login.username().or(login.password()).is_some()
+                || url.contains("unix:"),
+            "the URL of node {number} has an @ but no credentials; percent-encode any / ? or # in the password"
+        );
         let secure = matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. });
         require!(
             !secure || cfg!(feature = "tls"),

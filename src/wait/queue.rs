@@ -206,8 +206,11 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
         if let Some(obstacle) = obstacle {
             pause = pause.min(obstacle.expires_in + Duration::from_millis(1));
         }
-        if timeout(pause, self.tickets.all_reserved(view)).await.is_ok() {
-            return Ok(true);
+        tokio::select! {
+            biased;
+            () = self.tickets.all_reserved(view) => return Ok(true),
+            // A node that has just joined has no ticket yet, and one that has left wakes nobody.
+            _ = timeout(pause, self.cluster.changed(view)) => {}
         }
         self.check_deadline(blocked)?;
         let (now, (since, limit)) = (shared.now(), &mut self.partial);
