@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
@@ -55,23 +56,16 @@ impl Copy<'_> {
         let mut targets: Vec<u64> = self.targets.iter().map(|node| seen[node].nonce()).collect();
         targets.sort_unstable();
         let saved = serde_json::from_slice::<Progress>(&self.lead(&[]).await?).ok();
-        let mut progress = saved
+        let progress = saved
             .filter(|saved| saved.keep == self.keep && saved.targets == targets)
             .unwrap_or(Progress { keep: self.keep, targets, cursors: BTreeMap::new() });
 
-        let mut copied = HashSet::new();
-        for node in self.scan_order(&progress) {
-            let nonce = seen[node].nonce();
-            while progress.cursors.get(&nonce) != Some(&0) {
-                let cursor = progress.cursors.get(&nonce).copied().unwrap_or(0);
-                let (next, mut keys) = nodes[node].scan(cursor, seen[node].stamp()).await?;
-                if self.sources.contains(node) {
-                    keys.retain(|key| copied.insert(key.clone()));
-                }
-                self.copy_page(&keys, !self.sources.contains(node)).await?;
-                progress.cursors.insert(nonce, next);
-                self.lead(&serde_json::to_vec(&progress).unwrap_or_default()).await?;
-            }
+        let sources = self.sources_to_scan(&progress);
+        let (progress, copied) = (Mutex::new(progress), Mutex::default());
+        try_join_all(sources.into_iter().map(|node| self.scan(node, &progress, &copied))).await?;
+        // The target comes last: that clears out an old snapshot, and copies released meanwhile.
+        for node in (self.targets - self.sources).iter() {
+            self.scan(node, &progress, &copied).await?;
         }
 
         // This last read also shows that no source forgot anything while it was being scanned.
@@ -84,12 +78,13 @@ impl Copy<'_> {
         Ok(())
     }
 
-    /// The nodes whose keys must be gone through.
-    fn scan_order(&self, progress: &Progress) -> Vec<usize> {
+    /// The sources whose keys must be gone through.
+    fn sources_to_scan(&self, progress: &Progress) -> Vec<usize> {
         let seen = &self.view.nodes;
         let mut order: Vec<usize> = self.sources.iter().collect();
         if self.keep == Keep::Everything {
-            order.retain(|&node| seen[node].standing != Standing::Out(Cause::Empty));
+            let alone = order.len() == 1;
+            order.retain(|&node| !alone && seen[node].standing != Standing::Out(Cause::Empty));
             return order;
         }
         let work_left = |&node: &usize| {
@@ -98,9 +93,31 @@ impl Copy<'_> {
         };
         order.sort_by_cached_key(work_left);
         order.truncate(blocking_set(seen.len()));
-        // The target comes last: that clears out an old snapshot, and copies released meanwhile.
-        order.extend(self.targets.iter());
         order
+    }
+
+    /// Goes through one node's keys, from where the last client stopped.
+    async fn scan(
+        &self,
+        node: usize,
+        progress: &Mutex<Progress>,
+        copied: &Mutex<HashSet<Key>>,
+    ) -> Result<(), Problem> {
+        let (seen, second_look) = (&self.view.nodes[node], !self.sources.contains(node));
+        let mut cursor = progress.lock().cursors.get(&seen.nonce()).copied();
+        while cursor != Some(0) {
+            let (next, mut keys) =
+                self.cluster.nodes[node].scan(cursor.unwrap_or(0), seen.stamp()).await?;
+            keys.retain(|key| second_look || !copied.lock().contains(key));
+            self.copy_page(&keys, second_look).await?;
+            // Only now may another scan skip these keys, and save a cursor that is past them.
+            copied.lock().extend(keys);
+            cursor = Some(next);
+            progress.lock().cursors.insert(seen.nonce(), next);
+            let saved = serde_json::to_vec(&*progress.lock()).unwrap_or_default();
+            self.lead(&saved).await?;
+        }
+        Ok(())
     }
 
     /// Takes or keeps the lead, and saves `progress`.

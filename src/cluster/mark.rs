@@ -173,6 +173,29 @@ mod tests {
     }
 
     #[test]
+    fn rosters_merge_to_the_same_result_in_any_order() {
+        use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+        let mut rng = StdRng::seed_from_u64(2);
+        for _ in 0..500 {
+            let mut member = |_| Member {
+                generation: rng.random_range(0..3),
+                nonce: rng.random_range(0..4),
+                address: String::new(),
+            };
+            let mut rosters: Vec<Roster> = (0..4)
+                .map(|_| Roster { deployment: 1, seats: (0..3).map(&mut member).collect() })
+                .collect();
+            let latest: Vec<Member> = (0..3)
+                .map(|seat| rosters.iter().map(|roster| &roster.seats[seat]).max().unwrap().clone())
+                .collect();
+            rosters.shuffle(&mut rng);
+            let mut merged = rosters.pop().unwrap();
+            rosters.iter().for_each(|roster| merged.merge(roster));
+            assert_eq!(merged.seats, latest);
+        }
+    }
+
+    #[test]
     fn a_newer_format_is_told_from_rubbish() {
         assert_eq!(Mark::parse(br#"{"format":2,"x":[]}"#), Err(Problem::NewerFormat(2)));
         assert_eq!(Mark::parse(b"hello"), Err(Problem::BadMark));
