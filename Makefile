@@ -3,12 +3,15 @@ FEATURES := $(shell sed -n '/^\[features\]/,/^\[/s/^\([a-z_-]*\) *=.*/\1/p' Carg
 
 # Everything that `make test` runs is built with these flags, so it is built once.
 ALL := --workspace --all-features
+EXAMPLES := $(or $(CARGO_TARGET_DIR),target)/debug/examples
 
 .PHONY: test lint redis
 
 # Everything that CI checks.
 test: redis lint
 	cargo test $(ALL)
+	$(EXAMPLES)/demo
+	$(EXAMPLES)/chaos --duration 18s --seed 1
 
 lint:
 	cargo fmt --all --check

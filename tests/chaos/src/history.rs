@@ -44,8 +44,10 @@ pub struct Request {
 pub enum Refusal {
     /// Someone else had the lock.
     Held,
-    /// Too few nodes answered in time.
+    /// Too few nodes answered, and the library gave up.
     Unavailable,
+    /// Too few nodes had answered when the caller's own `wait_at_most` ran out.
+    OutOfTime,
     /// The client dropped the future.
     Cancelled,
 }

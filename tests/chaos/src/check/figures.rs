@@ -23,6 +23,8 @@ pub struct Figures {
     pub calls: usize,
     /// Those of `calls` that got neither a guard nor `Held`.
     pub failed_calls: usize,
+    /// Those of `failed_calls` that the caller's own deadline cut short.
+    pub hurried_calls: usize,
     /// The longest time with a majority up for some client, and no grant to any.
     pub longest_stall: Duration,
 }
@@ -53,7 +55,8 @@ impl Figures {
                 && refusal != Some(Refusal::Cancelled)
             {
                 figures.calls += 1;
-                figures.failed_calls += usize::from(refusal == Some(Refusal::Unavailable));
+                figures.failed_calls += usize::from(refusal.is_some_and(|r| r != Refusal::Held));
+                figures.hurried_calls += usize::from(refusal == Some(Refusal::OutOfTime));
             }
         }
         for pair in grants.windows(2) {

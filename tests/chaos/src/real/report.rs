@@ -95,6 +95,7 @@ pub fn table(outcomes: &[Outcome]) {
     count("stale tokens refused", &|o| o.figures.stale);
     count("calls while a majority was up", &|o| o.figures.calls);
     count("  failed", &|o| o.figures.failed_calls);
+    count("    at the caller's deadline", &|o| o.figures.hurried_calls);
     row("  availability", &|o| {
         format!("{:.3}%", 100.0 * o.figures.availability())
     });

@@ -15,6 +15,7 @@ pub(super) enum Kind {
     Lock,
     Read,
     All,
+    ReadAll,
     Reentrant,
     Permit,
 }
@@ -51,6 +52,7 @@ impl Plan {
     pub fn draw(rng: &mut StdRng, mix: &Mix) -> Self {
         let kind = match rng.random_range(0..10) {
             0..4 => Kind::Lock,
+            4 if rng.random() => Kind::ReadAll,
             4..6 => Kind::Read,
             6 => Kind::All,
             7 => Kind::Reentrant,
@@ -60,7 +62,7 @@ impl Plan {
         names.shuffle(rng);
         match kind {
             Kind::Permit => names = vec![POOL],
-            Kind::All => names.truncate(rng.random_range(2..=RESOURCES.len())),
+            Kind::All | Kind::ReadAll => names.truncate(rng.random_range(2..=RESOURCES.len())),
             _ => names.truncate(1),
         }
         let lingers = rng.random_bool(mix.lingering);
@@ -82,7 +84,7 @@ impl Plan {
             stay: up_to(rng, if lingers { short * 2 } else { mix.hold }),
             extend: rng.random_bool(0.2),
             fence: match rng.random_range(0..4) {
-                _ if kind == Kind::Read => Fence::Never,
+                _ if matches!(kind, Kind::Read | Kind::ReadAll) => Fence::Never,
                 0 => Fence::Never,
                 1 => Fence::Late,
                 _ => Fence::Early,
@@ -113,7 +115,7 @@ impl Plan {
         Request {
             resources: self.names.iter().map(|&name| name.into()).collect(),
             mode: match self.kind {
-                Kind::Read => Mode::Read,
+                Kind::Read | Kind::ReadAll => Mode::Read,
                 Kind::Permit => Mode::Permit(PERMITS),
                 _ => Mode::Exclusive,
             },

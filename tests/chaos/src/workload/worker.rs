@@ -1,9 +1,11 @@
 //! One task of a client: it asks for one lock after another.
 
+use std::time::Duration;
+
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use redlock::{Acquire, Error, Redlock};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::holding::{Grip, Holding};
 use super::plan::{Fence, Kind, Plan};
@@ -61,6 +63,10 @@ impl<'a, W: World> Worker<'a, W> {
             (Kind::Read, false) => redlock.try_read(name, ttl),
             (Kind::All, true) => redlock.lock_all(&plan.names, ttl),
             (Kind::All, false) => redlock.try_lock_all(&plan.names, ttl),
+            (Kind::ReadAll, true) => redlock.read_all(&plan.names, ttl),
+            (Kind::ReadAll, false) => redlock
+                .read_all(&plan.names, ttl)
+                .wait_at_most(Duration::ZERO),
             (Kind::Reentrant, _) => return self.acquire_twice(plan).await,
             (Kind::Permit, _) => return self.acquire_permit(plan).await,
         };
@@ -123,6 +129,7 @@ impl<'a, W: World> Worker<'a, W> {
         self.last.serial += 1;
         let id = self.last;
         note(self.world, What::Asked(id, plan.request()));
+        let deadline = plan.wait_at_most.map(|limit| Instant::now() + limit);
         let call = plan.modify(call);
         let answer = match plan.cancel_after {
             Some(patience) => timeout(patience, call).await.ok(),
@@ -132,7 +139,12 @@ impl<'a, W: World> Worker<'a, W> {
             Some(Ok(guard)) => return Ok(guard),
             None => Refusal::Cancelled,
             Some(Err(Error::Held { .. })) => Refusal::Held,
-            Some(Err(Error::NoQuorum { .. } | Error::TooSlow { .. })) => Refusal::Unavailable,
+            Some(Err(Error::NoQuorum { .. } | Error::TooSlow { .. })) => {
+                match deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    true => Refusal::OutOfTime,
+                    false => Refusal::Unavailable,
+                }
+            }
             Some(Err(error)) => {
                 note(self.world, What::Unexpected(format!("{id} asks: {error}")));
                 Refusal::Unavailable
