@@ -2,4 +2,21 @@
 
 mod support;
 
+mod faults;
+mod fencing;
+mod footprint;
+mod format;
+mod founding;
+mod interop;
+mod leases;
+mod limits;
+mod lists;
 mod locking;
+mod readers;
+mod reentrant;
+mod repair;
+mod runtimes;
+mod semaphores;
+mod several;
+mod voters;
+mod waiting;

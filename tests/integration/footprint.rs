@@ -1,0 +1,93 @@
+//! Sockets, tasks and memory stay flat.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use futures::future::join_all;
+use redlock::Redlock;
+use tokio::runtime::Handle;
+
+use crate::support::*;
+
+/// How many locks [`churn`] takes.
+const LOCKS: usize = 6400;
+/// Less than a leak of one token for each of them would take.
+const GROWTH: isize = 40 * LOCKS as isize;
+
+thread_local! {
+    /// Bytes that this thread has allocated and not freed. A test's client runs on its thread.
+    static LIVE: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes unchanged to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE.set(LIVE.get() + layout.size() as isize);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.set(LIVE.get() - layout.size() as isize);
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Takes and drops many locks with new names, and returns the bytes in use afterwards.
+async fn churn(redlock: &Redlock, series: &str) -> isize {
+    let owner = redlock.owner();
+    let task = async |task| {
+        for cycle in 0..LOCKS / 64 {
+            let name = format!("{series}:{task}:{cycle}");
+            match cycle % 3 {
+                0 => ok(ok(redlock.lock(name, HOUR)).await.release()).await,
+                1 => drop(ok(redlock.read(name, HOUR)).await),
+                _ => drop(ok(owner.lock(name, HOUR)).await),
+            }
+        }
+    };
+    join_all((0..64).map(task)).await;
+    redlock.shutdown().await;
+    LIVE.get()
+}
+
+#[tokio::test]
+async fn thousands_of_locks_leave_sockets_tasks_and_memory_flat() {
+    let (nodes, redlock) = deployment(3).await;
+    let tasks = || Handle::current().metrics().num_alive_tasks();
+    let before = (connections(&nodes[0]), tasks());
+    let warm = churn(&redlock, "a").await;
+    let growth = churn(&redlock, "b").await - warm;
+    assert!(growth < GROWTH, "{growth} bytes more");
+    assert_eq!((connections(&nodes[0]), tasks()), before);
+    until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_frozen_node_takes_bounded_memory_and_has_no_key_after_it_thaws() {
+    let (nodes, redlock) = deployment(3).await;
+    nodes[2].freeze();
+    churn(&redlock, "a").await;
+    let warm = churn(&redlock, "b").await;
+    let growth = churn(&redlock, "c").await - warm;
+    assert!(growth < GROWTH, "{growth} bytes more");
+    nodes[2].thaw();
+    until_voting(&redlock, 3).await;
+    until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn clones_share_one_connection_and_held_locks_have_no_task() {
+    let (nodes, redlock) = deployment(1).await;
+    let tasks = || Handle::current().metrics().num_alive_tasks();
+    let locks = (0..100).map(|number| ok(redlock.clone().lock(number.to_string(), HOUR)));
+    let guards = join_all(locks).await;
+    assert_eq!((connections(&nodes[0]).len(), tasks()), (1, 1));
+    drop((guards, redlock));
+    redlock_harness::eventually("the task ends", async || tasks() == 0).await;
+    until_no_clients(&nodes).await;
+}
