@@ -15,7 +15,9 @@ use crate::token::Mode;
 /// A client of N independent Redis masters. Clones are cheap and share connections.
 ///
 /// Its connections, renewals and repairs run in one task, on the Tokio runtime where it was made or
-/// first used. The task ends when the last clone and the last guard are gone.
+/// first used. That runtime must keep running, so a current-thread one must stay inside `block_on`;
+/// if it ends, another that has used the client takes over. The task ends when the last clone and
+/// the last guard are gone.
 #[derive(Clone)]
 pub struct Redlock {
     client: Arc<Client>,

@@ -235,8 +235,12 @@ impl Cluster {
     /// Waits until every node that answers has done all that was queued for it.
     pub async fn drain(&self) {
         let drained = join_all(self.nodes.iter().map(async |node| {
-            // Twice, because a release whose script was flushed is sent again after the first.
-            node.sync(None).await?;
+            if node.sync(None).await.is_err() && node.is_owed() {
+                // The connection may have ended with a runtime, and be on its way back.
+                self.until(|view| !view.connecting().contains(node.index)).await;
+                node.sync(None).await?;
+            }
+            // Again, because a release whose script was flushed is sent again after the first.
             node.sync(None).await
         }));
         drained.await;

@@ -122,6 +122,11 @@ impl Node {
         *self.timing.lock()
     }
 
+    /// Whether the node may have a token whose release it has yet to confirm.
+    pub fn is_owed(&self) -> bool {
+        self.owed.lock().has_sent()
+    }
+
     /// Queues a ballot. The node is sure to vote on it, if only with a failure.
     pub fn submit(&self, ballot: &Arc<Ballot>, repeat: bool) {
         self.push(Op::Vote { ballot: ballot.clone(), repeat });

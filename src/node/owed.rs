@@ -29,6 +29,11 @@ impl Owed {
         queue.push_back(Op::Vote { ballot, repeat });
     }
 
+    /// Whether it has a release for a token that was sent to the node.
+    pub fn has_sent(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
     pub fn take(&mut self) -> Vec<Op> {
         let Self { sent, copied } = std::mem::take(self);
         sent.into_iter().chain(copied).collect()
