@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::terms::check_ttl;
@@ -38,7 +39,7 @@ pub struct Guard {
     /// Present while this guard wants its lease renewed.
     _renewer: Option<Renewer>,
     /// This guard's own `hold_at_most`, if it re-entered a lease.
-    cap: Duration,
+    cap: Mutex<Duration>,
 }
 
 /// One of the `renewers` of a lease.
@@ -57,7 +58,7 @@ impl Guard {
         Self {
             grant: Arc::new(Grant { engine, lease, fence: OnceCell::new() }),
             _renewer: renewer,
-            cap: Duration::MAX,
+            cap: Mutex::new(Duration::MAX),
         }
     }
 
@@ -83,7 +84,7 @@ impl Guard {
         let guard = Self {
             grant,
             _renewer: renewer,
-            cap: now.saturating_add(terms.at_most.unwrap_or(Duration::MAX)),
+            cap: Mutex::new(now.saturating_add(terms.at_most.unwrap_or(Duration::MAX))),
         };
         if !covered {
             guard.extend(terms.ttl.max(terms.at_least)).await?;
@@ -95,10 +96,11 @@ impl Guard {
     fn left(&self) -> Result<Duration> {
         let Grant { engine, lease, .. } = &*self.grant;
         let (state, now) = lease.held(engine)?;
-        if now >= self.cap {
+        let cap = *self.cap.lock();
+        if now >= cap {
             return Err(lease.error(engine, Loss::HeldTooLong));
         }
-        Ok(state.end().min(self.cap) - now)
+        Ok(state.end().min(cap) - now)
     }
 
     /// Why the lock was lost, once [`Self::lost`] has resolved.
@@ -153,7 +155,9 @@ impl Guard {
                     let reason = state.reason_at_end();
                     return lease.lose(engine, &mut state, reason);
                 }
-                if self.cap <= now + TIMER_SLACK {
+                let mut cap = self.cap.lock();
+                if *cap <= now + TIMER_SLACK {
+                    *cap = Duration::ZERO;
                     return;
                 }
             }
