@@ -103,7 +103,14 @@ async fn greet(
     accepted(next().await?)?;
     let mut denied: Vec<String> =
         from_redis_value_ref(&accepted(next().await?)?).unwrap_or_default();
-    let mark = read_mark(next().await?)?;
+    let mark = read_mark(next().await?).map_err(|problem| match problem {
+        // The probe cannot tell a denied command from a denied key.
+        Problem::Permission(what) if what.contains("key") => Problem::Permission(format!(
+            "the keys {}* (if it is limited to a prefix, give the client that prefix)",
+            shared.names.own
+        )),
+        other => other,
+    })?;
     let notifies = subscribed && !denied.iter().any(|command| command == "PUBLISH");
     denied.retain(|command| command != "PUBLISH");
     if !denied.is_empty() {
