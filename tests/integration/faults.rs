@@ -138,7 +138,7 @@ async fn no_call_waits_for_a_frozen_minority_and_no_key_is_left_after_it_thaws()
 #[tokio::test]
 async fn a_node_that_granted_but_never_answered_gets_the_release_after_a_reconnect() {
     let nodes = Nodes::start(3);
-    let (redlock, links) = linked(&nodes).await;
+    let (redlock, links) = distant(&nodes).await;
     links[2].cut(Direction::Replies);
     let guard = ok(redlock.lock("r", HOUR)).await;
     until_everywhere(&nodes, "r").await;

@@ -29,8 +29,7 @@ async fn validity_is_the_ttl_less_the_drift_allowance_and_counts_down() {
 #[tokio::test]
 async fn validity_counts_from_before_the_round() {
     let nodes = founded(3).await;
-    let links = Links::to(&nodes);
-    let redlock = connect(patient(), links.urls()).await;
+    let (redlock, links) = distant(&nodes).await;
     links.delay(ms(200));
     let guard = ok(redlock.lock("r", HOUR)).await;
     assert!(guard.validity() <= HOUR - HOUR / 100 - ms(200));
@@ -256,8 +255,7 @@ async fn an_operator_can_see_a_hung_holder_and_break_its_lease() {
 #[tokio::test]
 async fn a_cancelled_attempt_is_undone_on_every_node() {
     let nodes = founded(3).await;
-    let links = Links::to(&nodes);
-    let redlock = connect(patient(), links.urls()).await;
+    let (redlock, links) = distant(&nodes).await;
     links.cut(Direction::Replies);
     tokio::select! {
         result = redlock.lock("r", HOUR).into_future() => panic!("no reply came, yet {result:?}"),

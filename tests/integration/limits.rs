@@ -149,7 +149,9 @@ async fn the_longest_ttl_name_prefix_and_label_work() {
 
 #[tokio::test]
 async fn the_most_nodes_work() {
-    let (_nodes, redlock) = deployment(MAX_NODES).await;
+    let nodes = Nodes::start(MAX_NODES);
+    let settings = patient().outage_timeout(HOUR);
+    let redlock = settings.build(nodes.urls()).unwrap();
     let guard = ok(redlock.lock("r", HOUR)).await;
     ok(guard.fencing_token()).await;
     ok(guard.release()).await;

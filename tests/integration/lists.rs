@@ -59,6 +59,12 @@ async fn lists_with_one_node_swapped_never_both_hold_a_lock() {
     refused(old.try_lock("after", HOUR)).await;
 }
 
+fn latest_generation(node: &Server) -> u64 {
+    let mark: serde_json::Value = serde_json::from_str(&value(node, MARK).unwrap()).unwrap();
+    let seats = mark["in"]["seats"].as_array().unwrap();
+    seats.iter().filter_map(|seat| seat[0].as_u64()).max().unwrap()
+}
+
 #[tokio::test]
 async fn a_rolling_deploy_replaces_a_node_with_no_outage() {
     let (nodes, old) = deployment(3).await;
@@ -70,13 +76,11 @@ async fn a_rolling_deploy_replaces_a_node_with_no_outage() {
         ok(ok(redlock.lock("free", HOUR)).await.release()).await;
     };
     // The two nodes take the seat from each other while both lists are in use.
-    for (redlock, node) in [(&new, &spare), (&old, &nodes[2])] {
-        eventually("the seat changes hands", async || {
-            tokio::join!(work(&old), work(&new));
-            is_in(node) && redlock.health().await.voting() == 3
-        })
-        .await;
-    }
+    eventually("the seat has changed hands three times", async || {
+        tokio::join!(work(&old), work(&new));
+        latest_generation(&nodes[0]) >= 3
+    })
+    .await;
     ok(guard.release()).await;
     drop(old);
     nodes[2].kill();

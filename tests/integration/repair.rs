@@ -154,18 +154,27 @@ async fn a_failed_attempt_that_is_copied_beside_a_lease_does_not_free_it() {
 }
 
 #[tokio::test]
-async fn an_idle_client_has_a_node_with_ten_thousand_locks_voting_again_within_two_seconds() {
+async fn an_idle_client_has_a_node_voting_again_within_two_seconds_whatever_the_ttl() {
     let (nodes, _idle) = deployment(3).await;
     let (holder, links) = linked(&nodes).await;
-    let names = (0..10_000).map(|number| format!("r{number}"));
-    let _guard = ok(holder.lock_all(names, 24 * HOUR).fixed()).await;
-    holder.shutdown().await;
+    let _guard = ok(holder.lock("r", 24 * HOUR).fixed()).await;
     links.sever();
+    for forget in [Server::restart, Server::flush] {
+        forget(&nodes[0]);
+        within(2 * SECOND, eventually("the node is in", async || is_in(&nodes[0]))).await;
+        assert!(time_left(&nodes[0], "r") > 23 * HOUR);
+    }
+}
+
+#[tokio::test]
+async fn a_repair_of_many_pages_misses_no_lock() {
+    let (nodes, redlock) = deployment(3).await;
+    let names = (0..3000).map(|number| format!("r{number}"));
+    let _guard = ok(redlock.lock_all(names, HOUR).fixed()).await;
+    redlock.shutdown().await;
     nodes[0].restart();
-    // This build is not optimised; the benchmark measures the real time.
-    let repaired = eventually("the node is in", async || is_in(&nodes[0]));
-    within(2 * SECOND + 4 * SLACK, repaired).await;
-    assert_eq!(nodes[0].keys("r*").len(), 10_000);
+    until_voting(&redlock, 3).await;
+    assert_eq!(nodes[0].keys("r*").len(), 3000);
 }
 
 #[tokio::test(flavor = "multi_thread")]

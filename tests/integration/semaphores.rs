@@ -165,8 +165,7 @@ async fn permits_survive_a_rolling_restart() {
 #[tokio::test]
 async fn an_acquire_that_is_cancelled_in_either_round_leaves_nothing() {
     let nodes = founded(3).await;
-    let links = Links::to(&nodes);
-    let redlock = connect(patient(), links.urls()).await;
+    let (redlock, links) = distant(&nodes).await;
     for key in ["s", "__redlock:slot:0:s"] {
         links.delay(ms(100));
         tokio::select! {

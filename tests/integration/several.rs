@@ -111,8 +111,7 @@ async fn loops_on_the_single_names_do_not_starve_it() {
 #[tokio::test]
 async fn a_hundred_free_names_take_one_round() {
     let nodes = founded(3).await;
-    let links = Links::to(&nodes);
-    let redlock = connect(patient(), links.urls()).await;
+    let (redlock, links) = distant(&nodes).await;
     // Every name reaches the nodes before any reply can come back.
     links.cut(Direction::Replies);
     let request = spawn(redlock.lock_all((0..100).map(|number| format!("r{number}")), HOUR));

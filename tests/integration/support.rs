@@ -128,6 +128,14 @@ pub async fn linked(nodes: &Nodes) -> (Redlock, Links) {
     (connect(Redlock::builder(), links.urls()).await, links)
 }
 
+/// Like [`linked`], for a [`patient`] client that is far enough away to send a request without
+/// waiting for earlier replies. A test can then hold the replies back.
+pub async fn distant(nodes: &Nodes) -> (Redlock, Links) {
+    let links = Links::to(nodes);
+    links.delay(ms(5));
+    (connect(patient(), links.urls()).await, links)
+}
+
 /// Settings under which a call that waited for a silent node would outlast any test.
 pub fn patient() -> Builder {
     Redlock::builder().node_timeout(HOUR)
