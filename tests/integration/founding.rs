@@ -66,13 +66,17 @@ async fn a_client_that_dies_at_any_step_of_first_contact_blocks_nobody() {
 
 #[tokio::test]
 async fn after_a_majority_restarts_at_once_locking_resumes_from_what_is_left() {
-    let (nodes, redlock) = deployment(5).await;
-    let guard = ok(redlock.lock("r", HOUR).fixed()).await;
+    let nodes = Nodes::start(5);
+    let (holder, links) = linked(&nodes).await;
+    let guard = ok(holder.lock("r", HOUR).fixed()).await;
     until_everywhere(&nodes, "r").await;
+    links.sever();
     nodes[..3].iter().for_each(Server::restart);
     let rival = client(&nodes).await;
     refused(rival.try_lock("r", HOUR)).await;
     ok(ok(rival.try_lock("free", HOUR)).await.release()).await;
+    links.restore();
+    until_voting(&holder, 5).await;
     ok(guard.extend(HOUR)).await;
 }
 

@@ -62,7 +62,11 @@ async fn lists_with_one_node_swapped_never_both_hold_a_lock() {
 fn latest_generation(node: &Server) -> u64 {
     let mark: serde_json::Value = serde_json::from_str(&value(node, MARK).unwrap()).unwrap();
     let seats = mark["in"]["seats"].as_array().unwrap();
-    seats.iter().filter_map(|seat| seat[0].as_u64()).max().unwrap()
+    seats
+        .iter()
+        .filter_map(|seat| seat[0].as_u64())
+        .max()
+        .unwrap()
 }
 
 #[tokio::test]

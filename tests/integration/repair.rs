@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use futures::future::join_all;
 use redlock::{Error, Guard, NodeState, Problem, Redlock};
 use redlock_harness::{Direction, Nodes, PATIENCE, Server, eventually};
 
@@ -161,7 +160,11 @@ async fn an_idle_client_has_a_node_voting_again_within_two_seconds_whatever_the_
     links.sever();
     for forget in [Server::restart, Server::flush] {
         forget(&nodes[0]);
-        within(2 * SECOND, eventually("the node is in", async || is_in(&nodes[0]))).await;
+        within(
+            2 * SECOND,
+            eventually("the node is in", async || is_in(&nodes[0])),
+        )
+        .await;
         assert!(time_left(&nodes[0], "r") > 23 * HOUR);
     }
 }
@@ -272,18 +275,44 @@ async fn a_snapshot_does_not_bring_released_locks_back() {
 
 #[tokio::test]
 async fn locks_released_during_a_repair_leave_no_copy() {
-    let nodes = Nodes::start(3);
-    let holder = client(&nodes).await;
-    let locks = (0..2000).map(|number| ok(holder.lock(format!("r{number}"), HOUR)));
-    let guards = join_all(locks).await;
+    let nodes = founded(3).await;
+    // The holder cannot reach the node under repair, so only the repairer can remove the copies.
+    let (holder, to_holder) = linked(&nodes).await;
+    let names = (0..1000).map(|number| format!("r{number}"));
+    let guard = ok(holder.lock_all(names, HOUR)).await;
+    to_holder.reach_only(&[1, 2]);
+    let (repairer, links) = distant(&nodes).await;
+    links.delay(ms(40));
     nodes[0].restart();
     eventually("the copy has begun", async || {
         !nodes[0].keys("r*").is_empty()
     })
     .await;
-    join_all(guards.into_iter().map(|guard| ok(guard.release()))).await;
-    until_voting(&holder, 3).await;
+    links.cut(Direction::Both);
+    ok(guard.release()).await;
+    links.delay(ms(0));
+    links.heal();
+    until_voting(&repairer, 3).await;
     until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_repairer_that_stalls_does_not_admit_a_node_that_has_forgotten_again() {
+    let nodes = founded(5).await;
+    let _lease = stranded_lease(&nodes).await;
+    on_all(&nodes, &["SET", "__redlock:fence", "1"]);
+    let (repairer, links) = distant(&nodes).await;
+    links[2].delay(ms(60));
+    nodes[2].restart();
+    // The counter is the last thing to be copied, so the write that is held up is the admission.
+    until_everywhere(&nodes, "__redlock:fence").await;
+    links[2].cut(Direction::Requests);
+    nodes[2].flush();
+    links[2].delay(ms(0));
+    links[2].heal();
+    eventually("the node is in", async || is_in(&nodes[2])).await;
+    until_voting(&repairer, 5).await;
+    assert_eq!(value(&nodes[2], "r"), value(&nodes[0], "r"));
 }
 
 #[tokio::test]
