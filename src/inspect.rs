@@ -1,6 +1,6 @@
 //! For operators: seeing who holds a lock, and breaking a lease.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -8,6 +8,7 @@ use futures::future::join_all;
 use crate::backoff::Backoff;
 use crate::cluster::{Answers, Cluster, Copies, copies};
 use crate::error::{Error, Problem, Result, require};
+use crate::limits::MAX_PERMITS;
 use crate::node::{Claim, Found, Request};
 use crate::quorum::{Verdict, majority};
 use crate::token::{Form, Holder, Key, Mode};
@@ -179,6 +180,38 @@ pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Status>> {
     Ok(all)
 }
 
+/// A token that some node has.
+struct Token {
+    key: Key,
+    text: String,
+    id: String,
+    left: Duration,
+}
+
+fn tokens_in(cluster: &Cluster, keys: &[Key], answers: &Answers<Vec<Vec<Found>>>) -> Vec<Token> {
+    let mut tokens = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        for (text, Copies { left, .. }) in copies(column(answers, index)) {
+            let entry = cluster.shared.names.parse(text).filter(|entry| entry.form == Form::Token);
+            tokens.extend(entry.map(|entry| Token {
+                key: key.clone(),
+                text: text.into(),
+                id: entry.id.into(),
+                left,
+            }));
+        }
+    }
+    tokens
+}
+
+async fn read_tokens(cluster: &Cluster, keys: &[Key]) -> Result<Vec<Token>> {
+    let mut tokens = Vec::new();
+    for page in keys.chunks(PAGE) {
+        tokens.extend(tokens_in(cluster, page, &cluster.read(page).await?));
+    }
+    Ok(tokens)
+}
+
 /// Puts a tombstone for each token of `resource` on a majority. Every renewal then meets one.
 pub(crate) async fn break_leases(
     cluster: &Cluster,
@@ -197,39 +230,41 @@ pub(crate) async fn break_leases(
     {
         return Err(Error::NotALock { resource: resource.to_owned() });
     }
-    let is_token = |(text, _): (&'_ str, _)| {
-        Some((
-            text.to_owned(),
-            names.parse(text).filter(|entry| entry.form == Form::Token)?.id.to_owned(),
-        ))
-    };
-    let tokens: BTreeMap<String, String> =
-        copies(column(&answers, 0)).into_iter().filter_map(is_token).collect();
-    let longest = |answers: &Answers<_>| {
-        let ours =
-            copies(column(answers, 0)).into_iter().filter(|(token, _)| tokens.contains_key(*token));
-        ours.map(|(_, copies)| copies.left).max().unwrap_or_default()
+    // A permit is a token on the semaphore's name and another on a slot, which goes first.
+    let permits = leases.iter().filter_map(|lease| match lease.mode {
+        Mode::Permit(permits) => Some(permits.min(MAX_PERMITS)),
+        _ => None,
+    });
+    let slots: Vec<Key> =
+        (0..permits.max().unwrap_or(0)).map(|slot| names.slot_key(resource, slot)).collect();
+    let mut tokens = read_tokens(cluster, &slots).await?;
+    tokens.extend(tokens_in(cluster, &keys, &answers));
+    let keys = [&slots[..], &keys].concat();
+    let ids: BTreeSet<&str> = tokens.iter().map(|token| &*token.id).collect();
+    let longest = |found: &[Token]| {
+        let ours = found.iter().filter(|token| ids.contains(&*token.id));
+        ours.map(|token| token.left).max().unwrap_or_default()
     };
 
-    let (mut covered, mut free_in) = (Duration::ZERO, longest(&answers));
+    let (mut covered, mut free_in) = (Duration::ZERO, longest(&tokens));
     // A holder may have lengthened its lease just before the tombstone landed.
     while free_in > covered {
         covered = free_in + TOMBSTONE_MARGIN;
         let ttl = shared.settings.drift.ttl_for(covered);
-        let bury = |id: &String| {
+        let bury = |id: &&str| {
             let claim = Claim::new(names.own_key("broken"), names.tombstone(id));
             Request::Acquire { claim, ttl, arrival: 0, ticket: None }
         };
-        insist(cluster, deadline, &[Verdict::Won], || tokens.values().map(bury).collect()).await?;
-        free_in = longest(&cluster.read(&keys).await?);
+        insist(cluster, deadline, &[Verdict::Won], || ids.iter().map(bury).collect()).await?;
+        free_in = longest(&read_tokens(cluster, &keys).await?);
     }
     if freeing == Freeing::Now {
-        let release = |token: &String| Request::Release {
-            claim: Claim::new(keys[0].clone(), token.as_str().into()),
+        let release = |token: &Token| Request::Release {
+            claim: Claim::new(token.key.clone(), token.text.as_str().into()),
             granted: true,
         };
         let answered = [Verdict::Won, Verdict::Split, Verdict::Refused];
-        insist(cluster, deadline, &answered, || tokens.keys().map(release).collect()).await?;
+        insist(cluster, deadline, &answered, || tokens.iter().map(release).collect()).await?;
         free_in = Duration::ZERO;
     }
     Ok(Broken { leases, free_in })
