@@ -1,4 +1,5 @@
-//! Metrics, which cost nothing without the `metrics` feature. No label ever holds a resource name.
+//! Reports of what the client does. Metrics cost nothing without the `metrics` feature, and no label
+//! ever holds a resource name.
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 
 use std::time::Duration;
@@ -6,7 +7,11 @@ use std::time::Duration;
 use crate::error::{Error, Loss};
 
 /// An acquisition has ended.
-pub(crate) fn acquired(error: Option<&Error>, waited: impl FnOnce() -> Duration) {
+pub(crate) fn acquired(error: Option<&Error>, waited: impl Fn() -> Duration) {
+    match error {
+        None => tracing::debug!(waited = ?waited(), "lock is granted"),
+        Some(error) => tracing::debug!(waited = ?waited(), %error, "lock is refused"),
+    }
     #[cfg(feature = "metrics")]
     {
         let outcome = match error {

@@ -195,10 +195,11 @@ async fn checked<T, F: Future<Output = Result<T>>>(
     let began = shared.now();
     let span = tracing::debug_span!("acquire", key = ?order.keys[0], mode = ?order.mode, ttl = ?order.terms.ttl);
     let result = if others < MAX_PENDING {
-        recipe(order).instrument(span).await
+        recipe(order).instrument(span.clone()).await
     } else {
         Err(Error::Overloaded)
     };
-    crate::telemetry::acquired(result.as_ref().err(), || shared.now().saturating_sub(began));
+    let waited = || shared.now().saturating_sub(began);
+    span.in_scope(|| crate::telemetry::acquired(result.as_ref().err(), waited));
     result
 }

@@ -49,6 +49,9 @@ pub(super) async fn keep_connected(node: &Node) {
         };
         let latest = match refusing_ops(node, &problem, attempt).await {
             Ok((connection, facts, mark)) => {
+                if !pause.is_zero() {
+                    tracing::info!(node = node.target.address, "node is usable again");
+                }
                 let began = env.now();
                 let mut session =
                     Session::new(node, &mark_key, connection, Sighting { facts, mark, stamp: 0 });
