@@ -44,5 +44,18 @@ soak: redis
 matrix:
 	scripts/matrix.sh cargo test $(ALL) --test '*' --no-fail-fast
 
+.PHONY: lean package
+
+test: lean
+
+# Default features must not pull in the command's, TLS's or metrics' dependencies.
+lean:
+	tree=$$(cargo tree -p redlock-quorum --edges normal,build --prefix none) && \
+	! echo "$$tree" | grep -E '^(clap|nix|metrics|ring|aws-lc|openssl|native-tls|rustls|tokio-rustls)'
+
+# Packages the last commit, and uses it from outside the checkout in every way that a user can.
+package: redis
+	scripts/check-package.sh
+
 redis:
 	@scripts/install-redis.sh
