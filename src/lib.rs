@@ -72,3 +72,14 @@ pub use locks::{Acquire, Owner, Permit, Semaphore};
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 pub use token::{Holder, Mode};
+
+/// Has the tests compile the examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/migrating.md")]
+    struct Migrating;
+    #[doc = include_str!("../docs/operations.md")]
+    struct Operations;
+}

@@ -20,3 +20,12 @@ mod semaphores;
 mod several;
 mod voters;
 mod waiting;
+
+mod access;
+mod blocking;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod command;
+mod inspect;
+mod telemetry;
+#[cfg(feature = "tls")]
+mod tls;

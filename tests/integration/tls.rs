@@ -1,0 +1,228 @@
+//! `rediss://`, against real TLS servers.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use redlock::{Error, Problem, Redlock, Tls};
+use redlock_harness::{Port, Server};
+
+use crate::support::{HOUR, assert_error, connect, until_voting};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "a CA for tests");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate for `name`, and its key.
+    pub fn issue(&self, name: &str) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([name.to_owned()]).unwrap();
+        (
+            params.signed_by(&key, &self.0).unwrap().pem(),
+            key.serialize_pem(),
+        )
+    }
+
+    /// Trusts this CA, and presents a certificate from `issuer`.
+    fn client_of(&self, issuer: &Self) -> Tls {
+        let (certificate, key) = issuer.issue("client");
+        Tls::default()
+            .ca(self.pem())
+            .client_certificate(certificate, key)
+    }
+}
+
+/// A server with a TLS port beside its plain one. It demands a client certificate by default.
+pub struct TlsNode {
+    pub server: Server,
+    port: Port,
+    /// Outside the server's own directory, which a restart empties.
+    files: PathBuf,
+}
+
+impl TlsNode {
+    pub fn start(authority: &Authority, name: &str, args: &[&str]) -> Self {
+        let port = Port::reserve();
+        let files = PathBuf::from(format!("{}/tls-{port}", env!("CARGO_TARGET_TMPDIR")));
+        fs::create_dir_all(&files).unwrap();
+        let (certificate, key) = authority.issue(name);
+        let mut builder = Server::builder()
+            .args(["--tls-port", &port.to_string()])
+            .args(args);
+        for (kind, pem) in [
+            ("ca-cert", authority.pem()),
+            ("cert", certificate),
+            ("key", key),
+        ] {
+            let path = files.join(kind);
+            fs::write(&path, pem).unwrap();
+            builder = builder.args([format!("--tls-{kind}-file"), path.display().to_string()]);
+        }
+        Self {
+            server: builder.start(),
+            port,
+            files,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("rediss://{}", self.port.address())
+    }
+}
+
+impl Drop for TlsNode {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.files);
+    }
+}
+
+const HOST: &str = "127.0.0.1";
+
+/// Why the one node at `url` does not vote.
+async fn problem(tls: Tls, url: String) -> Problem {
+    let redlock = Redlock::builder().tls(tls).build([url]).unwrap();
+    match redlock.ready().await {
+        Err(Error::NoQuorum { mut problems, .. }) => problems.remove(0).problem,
+        other => panic!("expected NoQuorum, got {other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn locks_work_with_a_custom_ca_and_a_client_certificate_across_a_restart() {
+    let authority = Authority::new();
+    let nodes = ["TLSv1.2", "TLSv1.3", "TLSv1.3"]
+        .map(|version| TlsNode::start(&authority, HOST, &["--tls-protocols", version]));
+    let builder = Redlock::builder().tls(authority.client_of(&authority));
+    let redlock = connect(builder, nodes.iter().map(TlsNode::url).collect()).await;
+    let plain = Redlock::new(nodes.iter().map(|node| node.server.url())).unwrap();
+
+    // Far more than one TLS record, and more than a socket's buffer.
+    let names: Vec<_> = (0..300).map(|number| format!("{number:1000}")).collect();
+    let guard = redlock.lock_all(&names, HOUR).await.unwrap();
+    assert_error!(plain.try_lock(&names[0], HOUR).await, Error::Held { .. });
+    drop(plain);
+
+    nodes[1].server.restart();
+    until_voting(&redlock, 3).await;
+    assert!(nodes[1].server.run::<bool>(&["EXISTS", &names[299]]));
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_password_is_checked_over_tls_without_a_client_certificate() {
+    let authority = Authority::new();
+    let args = ["--tls-auth-clients", "no", "--requirepass", "secret"];
+    let node = TlsNode::start(&authority, HOST, &args);
+    let tls = Tls::default().ca(authority.pem());
+    let url = |password: &str| node.url().replace("//", &format!("//:{password}@"));
+    assert_eq!(
+        problem(tls.clone(), url("wrong")).await,
+        Problem::Authentication
+    );
+    let redlock = Redlock::builder().tls(tls).build([url("secret")]).unwrap();
+    redlock
+        .lock("a", HOUR)
+        .await
+        .unwrap()
+        .release()
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn a_node_with_an_unknown_ca_or_another_name_is_refused() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let node = TlsNode::start(&authority, HOST, &["--tls-auth-clients", "no"]);
+    let misnamed = TlsNode::start(&authority, "other.test", &["--tls-auth-clients", "no"]);
+    for (tls, node) in [
+        (Tls::default(), &node),
+        (Tls::default().ca(stranger.pem()), &node),
+        (Tls::default().ca(authority.pem()), &misnamed),
+    ] {
+        let problem = problem(tls, node.url()).await;
+        assert!(
+            matches!(&problem, Problem::Tls(why) if why.contains("certificate")),
+            "{problem}"
+        );
+        assert!(node.server.keys("*").is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_missing_or_foreign_client_certificate_is_a_tls_problem() {
+    let authority = Authority::new();
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let node = TlsNode::start(&authority, HOST, &["--tls-protocols", version]);
+        for tls in [
+            Tls::default().ca(authority.pem()),
+            authority.client_of(&Authority::new()),
+        ] {
+            let problem = problem(tls, node.url()).await;
+            assert!(matches!(problem, Problem::Tls(_)), "{version}: {problem}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_wrong_scheme_for_a_port_is_an_error_that_says_so() {
+    let authority = Authority::new();
+    let node = TlsNode::start(&authority, HOST, &[]);
+    let tls = authority.client_of(&authority);
+    let (plain_to_tls, tls_to_plain) = tokio::join!(
+        problem(tls.clone(), node.url().replace("rediss", "redis")),
+        problem(tls, node.server.url().replace("redis", "rediss")),
+    );
+    for problem in [plain_to_tls, tls_to_plain] {
+        assert!(
+            problem
+                .to_string()
+                .contains("rediss:// if the port uses TLS"),
+            "{problem}"
+        );
+    }
+}
+
+#[test]
+fn bad_pem_and_insecure_urls_are_refused_at_once_without_quoting_the_key() {
+    let authority = Authority::new();
+    let ((certificate, key), (_, other_key)) = (authority.issue("a"), authority.issue("b"));
+    let trusting = || Tls::default().ca(authority.pem());
+    let url = Port::reserve().url().replace("redis", "rediss");
+    let secret = key.lines().nth(1).unwrap();
+    for (tls, url, what) in [
+        (Tls::default().ca("nonsense"), url.clone(), "CA"),
+        (
+            trusting().client_certificate(&*key, &*key),
+            url.clone(),
+            "client certificate",
+        ),
+        (
+            trusting().client_certificate(&*certificate, &key[..90]),
+            url.clone(),
+            "client key",
+        ),
+        (
+            trusting().client_certificate(&*certificate, other_key),
+            url.clone(),
+            "or key",
+        ),
+        (trusting(), format!("{url}/#insecure"), "#insecure"),
+    ] {
+        let builder = Redlock::builder().tls(tls.clone());
+        let message = assert_error!(builder.build([url]), Error::Invalid(_));
+        assert!(message.contains(what), "{message}");
+        assert!(!format!("{message} {tls:?}").contains(&secret[..20]));
+    }
+}
