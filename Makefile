@@ -57,5 +57,11 @@ lean:
 package: redis
 	scripts/check-package.sh
 
+.PHONY: sim canaries
+
+# make sim ARGS='--seeds 100000'; ARGS=--help lists the options of either.
+sim canaries:
+	cargo run --profile sim -p redlock-chaos --example $@ -- $(ARGS)
+
 redis:
 	@scripts/install-redis.sh

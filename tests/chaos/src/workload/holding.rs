@@ -100,7 +100,7 @@ impl<'a, W: World> Holding<'a, W> {
             reading = self.read_counter(plan).await;
         }
         if let Some(reading) = reading {
-            self.write_counter(plan.names[0], reading).await;
+            self.write_counter(&plan.names[0], reading).await;
         }
         if !self.observe() {
             self.extend(plan.ttl).await;
@@ -152,7 +152,7 @@ impl<'a, W: World> Holding<'a, W> {
         if plan.kind == Kind::Permit {
             return None;
         }
-        let value = self.world.fenced_get(plan.names[0], token).await;
+        let value = self.world.fenced_get(&plan.names[0], token).await;
         let value = value.map_err(|error| self.turned_away(error)).ok()?;
         Some(Reading { token, value })
     }

@@ -31,7 +31,7 @@ pub(super) enum Fence {
 
 pub(super) struct Plan {
     pub kind: Kind,
-    pub names: Vec<&'static str>,
+    pub names: Vec<String>,
     pub ttl: Duration,
     pub waits: bool,
     pub fixed: bool,
@@ -49,7 +49,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn draw(rng: &mut StdRng, mix: &Mix) -> Self {
+    pub fn draw(rng: &mut StdRng, mix: &Mix, suffix: &str) -> Self {
         let kind = match rng.random_range(0..10) {
             0..4 => Kind::Lock,
             4 if rng.random() => Kind::ReadAll,
@@ -71,7 +71,7 @@ impl Plan {
         let short = mix.short_ttl;
         Self {
             kind,
-            names,
+            names: names.iter().map(|&name| [name, suffix].concat()).collect(),
             ttl: if long { mix.long_ttl } else { short },
             waits,
             fixed: rng.random_bool(0.4),
@@ -113,7 +113,7 @@ impl Plan {
 
     pub fn request(&self) -> Request {
         Request {
-            resources: self.names.iter().map(|&name| name.into()).collect(),
+            resources: self.names.clone(),
             mode: match self.kind {
                 Kind::Read | Kind::ReadAll => Mode::Read,
                 Kind::Permit => Mode::Permit(PERMITS),

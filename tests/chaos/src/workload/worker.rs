@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::holding::{Grip, Holding};
 use super::plan::{Fence, Kind, Plan};
-use super::{Mix, PERMITS, POOL, World, note};
+use super::{Mix, PERMITS, World, note};
 use crate::history::{HoldId, Refusal, What};
 
 /// One task of one client.
@@ -17,6 +17,7 @@ pub struct Worker<'a, W> {
     world: &'a W,
     redlock: &'a Redlock,
     last: HoldId,
+    suffix: String,
 }
 
 impl<'a, W: World> Worker<'a, W> {
@@ -31,7 +32,14 @@ impl<'a, W: World> Worker<'a, W> {
             world,
             redlock,
             last,
+            suffix: String::new(),
         }
+    }
+
+    /// Makes it use the resources and the semaphore of `team`, which no other team touches.
+    pub fn in_team(self, team: usize) -> Self {
+        let suffix = format!("-{team}");
+        Self { suffix, ..self }
     }
 
     /// Works until the world says to stop. `seed` is the run's: each task draws its own choices.
@@ -41,7 +49,7 @@ impl<'a, W: World> Worker<'a, W> {
         key[..24].copy_from_slice(parts.map(u64::to_le_bytes).as_flattened());
         let mut rng = StdRng::from_seed(key);
         while !self.world.stopping() {
-            let mut plan = Plan::draw(&mut rng, mix);
+            let mut plan = Plan::draw(&mut rng, mix, &self.suffix);
             // Otherwise every task soon queues behind one stalled holder, and the rounds stop.
             if self.last.worker % 3 == 2 && plan.waits {
                 plan.wait_at_most = Some(mix.hold * 2);
@@ -55,7 +63,7 @@ impl<'a, W: World> Worker<'a, W> {
     }
 
     async fn acquire(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
-        let (redlock, name, ttl) = (self.redlock, plan.names[0], plan.ttl);
+        let (redlock, name, ttl) = (self.redlock, &plan.names[0], plan.ttl);
         let call = match (plan.kind, plan.waits) {
             (Kind::Lock, true) => redlock.lock(name, ttl),
             (Kind::Lock, false) => redlock.try_lock(name, ttl),
@@ -75,7 +83,7 @@ impl<'a, W: World> Worker<'a, W> {
     }
 
     async fn acquire_permit(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
-        let pool = self.redlock.semaphore(POOL, PERMITS);
+        let pool = self.redlock.semaphore(&plan.names[0], PERMITS);
         let call = match plan.waits {
             true => pool.acquire(plan.ttl),
             false => pool.try_acquire(plan.ttl),
@@ -88,8 +96,8 @@ impl<'a, W: World> Worker<'a, W> {
     async fn acquire_twice(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
         let owner = self.redlock.owner();
         let enter = || match plan.waits {
-            true => owner.lock(plan.names[0], plan.ttl),
-            false => owner.try_lock(plan.names[0], plan.ttl),
+            true => owner.lock(&plan.names[0], plan.ttl),
+            false => owner.try_lock(&plan.names[0], plan.ttl),
         };
         let guard = self.ask(plan, enter()).await.ok()?;
         let mut outer = self.begin(Grip::Guard(guard), None);

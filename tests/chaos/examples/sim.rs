@@ -1,0 +1,147 @@
+//! `make sim`: many simulated runs, or one of them in detail.
+
+use std::io::IsTerminal;
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use redlock_chaos::check::Rule;
+use redlock_chaos::sim::campaign::{Campaign, Totals};
+use redlock_chaos::sim::canary::{parse_rule, repository};
+use redlock_chaos::sim::{Clocks, Run, Simulation};
+use redlock_chaos::timeline;
+
+// Lua and the client allocate so much that the system's allocator takes a quarter of the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs the real client against simulated nodes, under faults. One seed gives one run, exactly.
+#[derive(Parser)]
+struct Options {
+    /// How many runs keep the clock bound, and are held to every rule.
+    #[arg(long, default_value_t = 2_000)]
+    seeds: u64,
+    /// How many further runs break it, and are held to fencing [default: a tenth of --seeds].
+    #[arg(long)]
+    broken_clocks: Option<u64>,
+    /// The first seed.
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// How many runs go on at once [default: one for each core].
+    #[arg(long)]
+    threads: Option<NonZero<usize>>,
+    /// Stops only for this rule.
+    #[arg(long, value_parser = parse_rule)]
+    rule: Vec<Rule>,
+    /// Prints every event, command and reply of each run.
+    #[arg(long)]
+    trace: bool,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let threads = options
+        .threads
+        .or(std::thread::available_parallelism().ok());
+    let broken = options.broken_clocks.unwrap_or(options.seeds / 10);
+    for (clocks, count) in [(Clocks::Bounded, options.seeds), (Clocks::Broken, broken)] {
+        let campaign = Campaign {
+            seeds: options.from..options.from.saturating_add(count),
+            clocks,
+            threads: threads.map_or(1, NonZero::get),
+            rules: options.rule.clone(),
+        };
+        if options.trace {
+            for seed in campaign.seeds.clone() {
+                trace(
+                    &Simulation {
+                        seed,
+                        clocks,
+                        transcribe: true,
+                    }
+                    .run(),
+                );
+            }
+        }
+        if count > 0 && !passes(&campaign, count) {
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn passes(campaign: &Campaign, count: u64) -> bool {
+    println!("{:?} clocks, seeds {:?}", campaign.clocks, campaign.seeds);
+    let began = Instant::now();
+    let (step, end) = if std::io::stderr().is_terminal() {
+        (20, '\r')
+    } else {
+        (5_000, '\n')
+    };
+    let totals = campaign.run(|&Totals { seeds, grants, .. }| {
+        if seeds % step == 0 {
+            eprint!("{seeds} of {count} seeds, {grants} grants{end}");
+        }
+    });
+    println!("{totals}");
+    match totals.failed {
+        Some(seed) => explain(campaign, seed),
+        None if count > 10 && totals.is_too_quiet() => println!("FAILED: too few grants or faults"),
+        None => {
+            println!("no violations, in {:.0?}\n", began.elapsed());
+            return true;
+        }
+    }
+    false
+}
+
+fn explain(campaign: &Campaign, seed: u64) {
+    let Run {
+        history,
+        mut violations,
+        scenario,
+        ..
+    } = Simulation::new(seed, campaign.clocks).run();
+    violations.retain(|broken| campaign.counts(broken.rule));
+    let gravest = violations
+        .first()
+        .expect("a seed fails the same way each time");
+    println!(
+        "FAILED: seed {seed}\n{scenario}\n\n{}",
+        gravest.explain(&history)
+    );
+    let picture = timeline::draw(
+        &history,
+        gravest.window(&history),
+        &gravest.message,
+        &gravest.holds,
+    );
+    let directory = repository().join("target/sim");
+    let path = directory.join(format!("seed-{seed}.svg"));
+    match std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, picture)) {
+        Ok(()) => println!("timeline: {}", path.display()),
+        Err(error) => println!("no timeline: {}: {error}", path.display()),
+    }
+    let only = match campaign.clocks {
+        Clocks::Bounded => "--seeds 1",
+        Clocks::Broken => "--seeds 0 --broken-clocks 1",
+    };
+    println!("replay:   make sim ARGS='--from {seed} {only} --trace'");
+}
+
+fn trace(run: &Run) {
+    let commands = run
+        .transcript
+        .iter()
+        .map(|exchange| (exchange.at, exchange.to_string()));
+    let events = run
+        .history
+        .events
+        .iter()
+        .map(|event| (event.at, event.to_string()));
+    let mut lines: Vec<_> = commands.chain(events).collect();
+    lines.sort_by_key(|(at, _)| *at);
+    println!("{}", run.scenario);
+    lines.iter().for_each(|(_, line)| println!("{line}"));
+}

@@ -1,0 +1,157 @@
+//! Planted bugs, which show that the simulation would notice.
+//!
+//! Each file in `tests/canaries/` has a line that describes the bug, a line `breaks <rule>`, and
+//! edits: `@ <path>`, the old text on `-` lines and the new text on `+` lines. The old text must
+//! occur exactly once. It has no context and white space in it is ignored, so a patch outlives
+//! reformatting and changes nearby.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::check::Rule;
+
+/// One planted bug.
+#[derive(Debug, Clone)]
+pub struct Canary {
+    /// The name of its file, less `.patch`.
+    pub name: String,
+    /// The rule that must catch it.
+    pub breaks: Rule,
+    edits: Vec<Edit>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Edit {
+    path: PathBuf,
+    old: String,
+    new: String,
+}
+
+/// The root of the repository that this was built from.
+pub fn repository() -> &'static Path {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    root.expect("this crate is two levels down")
+}
+
+impl Canary {
+    /// Every planted bug, by name.
+    pub fn all() -> Result<Vec<Self>, String> {
+        let files = fs::read_dir(repository().join("tests/canaries"));
+        let mut canaries = Vec::new();
+        for file in files.map_err(|error| error.to_string())? {
+            let path = file.map_err(|error| error.to_string())?.path();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            let canary = Self::parse(&name, &read(&path)?);
+            canaries.push(canary.map_err(|error| format!("{}: {error}", path.display()))?);
+        }
+        canaries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(canaries)
+    }
+
+    fn parse(name: &str, text: &str) -> Result<Self, String> {
+        let mut lines = text.lines().skip(1);
+        let rule = lines.next().and_then(|line| line.strip_prefix("breaks "));
+        let breaks = parse_rule(rule.ok_or("the second line must be `breaks <rule>`")?)?;
+        let mut edits: Vec<Edit> = Vec::new();
+        for line in lines.filter(|line| !line.is_empty()) {
+            match (line.split_at_checked(1), edits.last_mut()) {
+                (Some(("@", path)), _) => edits.push(Edit {
+                    path: path.trim().into(),
+                    ..Edit::default()
+                }),
+                (Some(("-", old)), Some(edit)) => edit.old.push_str(old),
+                (Some(("+", new)), Some(edit)) => edit.new.extend([new, "\n"]),
+                _ => return Err(format!("cannot read the line {line:?}")),
+            }
+        }
+        Ok(Self {
+            name: name.into(),
+            breaks,
+            edits,
+        })
+    }
+
+    /// The text of each file that the bug changes, by its path in the repository.
+    pub fn patched_files(&self) -> Result<BTreeMap<PathBuf, String>, String> {
+        let mut files = BTreeMap::new();
+        for Edit { path, old, new } in &self.edits {
+            let text = files
+                .remove(path)
+                .map_or_else(|| read(&repository().join(path)), Ok)?;
+            let patched = replace_once(&text, old, new).map_err(|times| {
+                let (name, path, old) = (&self.name, path.display(), old.trim());
+                format!("the canary {name} no longer applies: {path} has `{old}` {times} times")
+            })?;
+            files.insert(path.clone(), patched);
+        }
+        Ok(files)
+    }
+}
+
+/// Reads the name of a rule about safety.
+pub fn parse_rule(name: &str) -> Result<Rule, String> {
+    let rules = [
+        Rule::Exclusion,
+        Rule::Slot,
+        Rule::Revival,
+        Rule::Fencing,
+        Rule::LostUpdate,
+    ];
+    let rule = rules.into_iter().find(|rule| format!("{rule:?}") == name);
+    rule.ok_or_else(|| format!("{name} is not one of {rules:?}"))
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+/// Replaces `old`, ignoring white space. Fails with how often it occurs, unless that is once.
+fn replace_once(text: &str, old: &str, new: &str) -> Result<String, usize> {
+    let visible = |text: &str| -> (Vec<usize>, Vec<u8>) {
+        text.bytes()
+            .enumerate()
+            .filter(|(_, byte)| !byte.is_ascii_whitespace())
+            .unzip()
+    };
+    let ((positions, haystack), (_, needle)) = (visible(text), visible(old));
+    let found: Vec<_> = (0..haystack.len())
+        .filter(|&at| haystack[at..].starts_with(&needle))
+        .collect();
+    let [at] = found[..] else {
+        return Err(found.len());
+    };
+    Ok([
+        &text[..positions[at]],
+        new,
+        &text[positions[at + needle.len() - 1] + 1..],
+    ]
+    .concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_outlives_reformatting() {
+        let patched = replace_once("a; f(x,\n    y); b", " f(x, y)", "g()");
+        assert_eq!(patched.as_deref(), Ok("a; g(); b"));
+    }
+
+    #[test]
+    fn an_edit_is_refused_unless_its_text_occurs_exactly_once() {
+        assert_eq!(replace_once("f(x)", "f(y)", ""), Err(0));
+        assert_eq!(replace_once("f(x) f( x )", "f(x)", ""), Err(2));
+    }
+
+    #[test]
+    fn every_planted_bug_still_applies() {
+        let canaries = Canary::all().unwrap();
+        assert!(!canaries.is_empty());
+        for canary in canaries {
+            let files = canary.patched_files().unwrap();
+            assert!(!files.is_empty(), "{} changes nothing", canary.name);
+        }
+    }
+}

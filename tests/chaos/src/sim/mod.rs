@@ -1,0 +1,108 @@
+//! Deterministic simulation: the real client, on simulated time and a simulated network, against
+//! simulated nodes that run the real Lua. One seed gives one run, exactly.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `scenario` | the shape of a run, from its seed |
+//! | `plot` | the phases of a run, and what is checked after them |
+//! | `director`, `faults`, `ambush` | when faults strike, what they do, and how they are aimed |
+//! | `process`, `socket` | a client's surroundings |
+//! | `network`, `clock`, [`node`] | links, clocks and servers |
+//! | [`campaign`] | many seeds, and their totals |
+//! | [`canary`] | planted bugs |
+
+mod ambush;
+pub mod campaign;
+pub mod canary;
+mod clock;
+mod director;
+mod faults;
+mod network;
+pub mod node;
+mod plot;
+mod process;
+mod scenario;
+mod socket;
+mod stage;
+mod transcript;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use rand::SeedableRng;
+
+use crate::check::Violation;
+use crate::history::{History, What};
+use director::Director;
+pub use scenario::Clocks;
+use scenario::{Dice, Scenario};
+use stage::{Stage, panic_message};
+pub use transcript::Exchange;
+
+/// One run, named by its seed.
+#[derive(Debug, Clone, Copy)]
+pub struct Simulation {
+    /// Decides everything.
+    pub seed: u64,
+    /// Whether the clock bound holds.
+    pub clocks: Clocks,
+    /// Whether to keep every command and reply. The run is the same either way.
+    pub transcribe: bool,
+}
+
+/// What came of a run.
+#[derive(Debug)]
+pub struct Run {
+    /// The nodes, clients, timings and kinds of fault that the seed chose.
+    pub scenario: String,
+    /// What the clients saw.
+    pub history: History,
+    /// The broken promises, the gravest first.
+    pub violations: Vec<Violation>,
+    /// How many times faults were sprung by a chosen command.
+    pub ambushes: usize,
+    /// Every command that a node ran, if that was asked for.
+    pub transcript: Vec<Exchange>,
+}
+
+impl Simulation {
+    /// The run of `seed`, with no transcript.
+    pub fn new(seed: u64, clocks: Clocks) -> Self {
+        Self {
+            seed,
+            clocks,
+            transcribe: false,
+        }
+    }
+
+    /// Runs it on this thread, and judges it.
+    pub fn run(self) -> Run {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .expect("a runtime starts");
+        let _inside = runtime.enter();
+        let mut dice = Dice::seed_from_u64(self.seed);
+        let scenario = Scenario::draw(self.seed, self.clocks, &mut dice);
+        let stage = Arc::new(Stage::new(scenario, Dice::from_rng(&mut dice)));
+        stage.network.lock().transcript = self.transcribe.then(Vec::new);
+
+        let mut director = Director::new(stage.clone(), dice);
+        let play = AssertUnwindSafe(|| runtime.block_on(plot::play(&mut director)));
+        if let Err(panic) = catch_unwind(play) {
+            stage.note(What::Unexpected(panic_message(&*panic).into()));
+        }
+
+        let history = History::new(std::mem::take(&mut stage.events.lock()));
+        let transcript = stage.network.lock().transcript.take().unwrap_or_default();
+        Run {
+            scenario: format!("{:?}", stage.scenario),
+            violations: plot::judge(&history, &stage.scenario),
+            history,
+            ambushes: director.ambushes,
+            transcript,
+        }
+    }
+}

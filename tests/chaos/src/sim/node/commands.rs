@@ -1,0 +1,210 @@
+//! The commands on data, which clients and scripts share.
+
+use super::keyspace::{Keyspace, Value, glob_matches};
+use super::resp::Reply;
+use super::sorted_set;
+
+/// A reply, or the error reply that cut the command short.
+pub(super) type Outcome = Result<Reply, Reply>;
+
+/// What a command can see and change.
+#[derive(Debug, Default)]
+pub(super) struct Store {
+    pub keys: Keyspace,
+    /// The node's wall clock, in microseconds since 1970.
+    pub micros: i64,
+    /// Whether writes that take memory are refused.
+    pub full: bool,
+    /// Whether the running script has written. Redis lets such a script finish in full memory.
+    pub script_wrote: bool,
+    /// The most keys that one `SCAN` looks at, whatever its `COUNT`.
+    pub scan_page: usize,
+    /// The channels that have a subscriber, once for each.
+    pub channels: Vec<Vec<u8>>,
+    /// Messages not yet handed to subscribers, with their channels.
+    pub published: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Store {
+    pub fn millis(&self) -> i64 {
+        self.micros / 1000
+    }
+
+    /// Runs one command.
+    ///
+    /// # Panics
+    /// On a command that is not modelled, so that the client cannot mistake it for a fault.
+    pub fn run(&mut self, words: &[&[u8]]) -> Reply {
+        self.dispatch(words).unwrap_or_else(|error| error)
+    }
+
+    fn dispatch(&mut self, words: &[&[u8]]) -> Outcome {
+        let (name, arguments) = (words[0], &words[1..]);
+        let grows = matches!(name, b"SET" | b"ZADD");
+        if grows && self.full && !self.script_wrote {
+            return Err(Reply::error(
+                "OOM command not allowed when used memory > 'maxmemory'.",
+            ));
+        }
+        self.script_wrote |= grows
+            || matches!(
+                name,
+                b"DEL" | b"PEXPIRE" | b"PEXPIREAT" | b"ZREM" | b"ZREMRANGEBYSCORE"
+            );
+
+        Ok(match (name, arguments) {
+            (b"GET", [key]) => self.string(key)?.map_or(Reply::Null, Reply::bulk),
+            (b"MGET", keys @ [_, ..]) => {
+                let values = keys.iter().map(|key| self.string(key).ok().flatten());
+                Reply::Array(
+                    values
+                        .map(|value| value.map_or(Reply::Null, Reply::bulk))
+                        .collect(),
+                )
+            }
+            (b"GETRANGE", [key, start, end]) => {
+                let (start, end) = (integer(start)?, integer(end)?);
+                Reply::bulk(substring(self.string(key)?.unwrap_or_default(), start, end))
+            }
+            (b"SET", [key, value, options @ ..]) => self.set(key, value, options)?,
+            (b"DEL", keys @ [_, ..]) => {
+                Reply::count(keys.iter().filter(|key| self.keys.remove(key)).count())
+            }
+            (b"EXISTS", keys @ [_, ..]) => {
+                Reply::count(keys.iter().filter_map(|key| self.keys.get(key)).count())
+            }
+            (b"TYPE", [key]) => {
+                let kind = match self.keys.get(key).map(|entry| &entry.value) {
+                    None => "none",
+                    Some(Value::String(_)) => "string",
+                    Some(Value::SortedSet(_)) => "zset",
+                };
+                Reply::Status(kind.into())
+            }
+            (b"PTTL", [key]) => Reply::Integer(match self.keys.get(key) {
+                None => -2,
+                Some(entry) => entry.expires.map_or(-1, |last| last - self.millis()),
+            }),
+            (b"PEXPIRE", [key, ttl]) => Reply::Integer(self.expire(key, integer(ttl)?).into()),
+            (b"PEXPIREAT", [key, at]) => {
+                Reply::Integer(self.expire(key, integer(at)? - self.millis()).into())
+            }
+            (b"SCAN", [cursor, options @ ..]) => self.scan(cursor, options)?,
+            (b"TIME", []) => {
+                let parts = [self.micros / 1_000_000, self.micros % 1_000_000];
+                Reply::Array(
+                    parts
+                        .map(|part| Reply::bulk(itoa::Buffer::new().format(part)))
+                        .into(),
+                )
+            }
+            (b"PUBLISH", [channel, message]) => {
+                self.published.push((channel.to_vec(), message.to_vec()));
+                Reply::count(self.channels.iter().filter(|name| name == channel).count())
+            }
+            ([b'Z', ..], [key, rest @ ..]) => sorted_set::run(&mut self.keys, name, key, rest)?,
+            _ => unmodelled(words),
+        })
+    }
+
+    fn string(&self, key: &[u8]) -> Result<Option<&[u8]>, Reply> {
+        match self.keys.get(key).map(|entry| &entry.value) {
+            None => Ok(None),
+            Some(Value::String(bytes)) => Ok(Some(bytes)),
+            Some(Value::SortedSet(_)) => Err(wrong_type()),
+        }
+    }
+
+    fn set(&mut self, key: &[u8], value: &[u8], mut options: &[&[u8]]) -> Outcome {
+        let old = self.keys.get(key);
+        let (mut allowed, mut expires) = (true, None);
+        loop {
+            options = match options {
+                [] => break,
+                [b"NX", rest @ ..] => {
+                    allowed = old.is_none();
+                    rest
+                }
+                [b"XX", rest @ ..] => {
+                    allowed = old.is_some();
+                    rest
+                }
+                [b"PX", ttl, rest @ ..] => {
+                    let ttl = integer(ttl)?;
+                    if ttl <= 0 {
+                        return Err(Reply::error("ERR invalid expire time in 'set' command"));
+                    }
+                    expires = Some(self.millis() + ttl);
+                    rest
+                }
+                _ => unmodelled(options),
+            }
+        }
+        if !allowed {
+            return Ok(Reply::Null);
+        }
+        self.keys
+            .insert(key, Value::String(value.to_vec()), expires);
+        Ok(Reply::ok())
+    }
+
+    fn expire(&mut self, key: &[u8], ttl: i64) -> bool {
+        if ttl <= 0 {
+            return self.keys.remove(key);
+        }
+        let last = self.millis() + ttl;
+        self.keys
+            .get_mut(key)
+            .map(|entry| entry.expires = Some(last))
+            .is_some()
+    }
+
+    fn scan(&self, cursor: &[u8], options: &[&[u8]]) -> Outcome {
+        let (mut pattern, mut count) = (&b"*"[..], 10);
+        for option in options.chunks(2) {
+            match option {
+                [b"MATCH", value] => pattern = value,
+                [b"COUNT", value] => count = integer(value)? as usize,
+                _ => unmodelled(option),
+            }
+        }
+        let (next, keys) = self
+            .keys
+            .scan(integer(cursor)? as u64, count.min(self.scan_page));
+        let keys = keys.into_iter().filter(|key| glob_matches(pattern, key));
+        let keys = Reply::Array(keys.map(Reply::bulk).collect());
+        Ok(Reply::Array(vec![Reply::bulk(next.to_string()), keys]))
+    }
+}
+
+/// `GETRANGE`, which unlike `ZRANGE` moves an end that lies before the start of the value onto it.
+fn substring(bytes: &[u8], start: i64, end: i64) -> &[u8] {
+    if start < 0 && end < 0 && start > end {
+        return &[];
+    }
+    &bytes[index_range(start, end.max(-(bytes.len() as i64)), bytes.len())]
+}
+
+/// Turns inclusive indexes, which count from the end if negative, into a range within `length`.
+pub(super) fn index_range(start: i64, end: i64, length: usize) -> std::ops::Range<usize> {
+    let length = length as i64;
+    let absolute = |index: i64| if index < 0 { index + length } else { index };
+    let end = (absolute(end) + 1).clamp(0, length);
+    absolute(start).clamp(0, end) as usize..end as usize
+}
+
+pub(super) fn integer(word: &[u8]) -> Result<i64, Reply> {
+    let number = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
+    number.ok_or_else(|| Reply::error("ERR value is not an integer or out of range"))
+}
+
+pub(super) fn wrong_type() -> Reply {
+    Reply::error("WRONGTYPE Operation against a key holding the wrong kind of value")
+}
+
+pub(super) fn unmodelled(words: &[&[u8]]) -> ! {
+    panic!(
+        "the simulated node does not model `{}`",
+        words.join(&b' ').escape_ascii()
+    )
+}

@@ -1,0 +1,194 @@
+//! A Redis master in memory: the commands that the library uses, and the ways to lose data.
+//!
+//! It does no I/O and reads no clock. The differential tests hold it against a real server.
+
+mod commands;
+mod keyspace;
+mod resp;
+mod script;
+mod sorted_set;
+
+use rustc_hash::FxHashSet;
+
+use commands::{Outcome, Store, integer};
+pub use keyspace::Keyspace;
+use keyspace::Value;
+pub use resp::{Reply, take_command};
+
+/// Names a connection to a node.
+pub type ConnectionId = usize;
+
+/// The name by which `EVALSHA` knows a script.
+pub fn digest(source: &[u8]) -> String {
+    script::compile(source).escape_ascii().to_string()
+}
+
+/// One run of one server process.
+#[derive(Debug)]
+pub struct Node {
+    run_id: u128,
+    started: i64,
+    store: Store,
+    scripts: FxHashSet<script::Digest>,
+    /// The subscriber to each of the store's channels.
+    subscribers: Vec<ConnectionId>,
+}
+
+impl Node {
+    /// Starts a server on `keys`, with its wall clock at `micros` since 1970.
+    pub fn start(run_id: u128, mut keys: Keyspace, micros: i64) -> Self {
+        keys.expire(micros / 1000);
+        Self {
+            run_id,
+            started: micros,
+            store: Store {
+                keys,
+                micros,
+                scan_page: usize::MAX,
+                ..Store::default()
+            },
+            scripts: FxHashSet::default(),
+            subscribers: Vec::new(),
+        }
+    }
+
+    /// Moves the wall clock, either way, and expires keys by it.
+    pub fn set_clock(&mut self, micros: i64) {
+        let before = self.store.millis();
+        self.store.micros = micros;
+        if self.store.millis() != before {
+            self.store.keys.expire(self.store.millis());
+        }
+    }
+
+    /// Makes `SCAN` look at no more than `keys` at once, so that a few keys take several pages.
+    pub fn limit_scans(&mut self, keys: usize) {
+        self.store.scan_page = keys;
+    }
+
+    /// Refuses writes that take memory, or accepts them again.
+    pub fn set_memory_full(&mut self, full: bool) {
+        self.store.full = full;
+    }
+
+    /// What `INFO` gives as `run_id`.
+    pub fn run_id(&self) -> String {
+        format!("{:040x}", self.run_id)
+    }
+
+    /// `SAVE`: the data, to start a later run from.
+    pub fn snapshot(&self) -> Keyspace {
+        self.store.keys.clone()
+    }
+
+    /// `FLUSHALL`.
+    pub fn flush(&mut self) {
+        self.store.keys = Keyspace::default();
+    }
+
+    /// `SCRIPT FLUSH`.
+    pub fn flush_scripts(&mut self) {
+        self.scripts.clear();
+    }
+
+    /// The string at `key`, if there is one.
+    pub fn string(&self, key: &[u8]) -> Option<&[u8]> {
+        match &self.store.keys.get(key)?.value {
+            Value::String(bytes) => Some(bytes),
+            Value::SortedSet(_) => None,
+        }
+    }
+
+    /// The name of every key.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.store.keys.iter().map(|(key, _)| key)
+    }
+
+    /// Runs a command from `connection`.
+    pub fn execute(&mut self, connection: ConnectionId, words: &[&[u8]]) -> Reply {
+        self.store.script_wrote = false;
+        match words {
+            [b"HELLO", b"3", ..] => Reply::Map(vec![
+                ("server", Reply::bulk("redis")),
+                ("version", Reply::bulk("7.0.0")),
+                ("proto", Reply::Integer(3)),
+                ("mode", Reply::bulk("standalone")),
+                ("role", Reply::bulk("master")),
+            ]),
+            [b"PING"] => Reply::Status("PONG".into()),
+            [b"INFO", ..] => Reply::bulk(self.info()),
+            [b"SUBSCRIBE", channel] => self.subscribe(connection, channel),
+            [b"EVAL", source, rest @ ..] => {
+                let digest = script::compile(source);
+                self.scripts.insert(digest);
+                self.evaluate(&digest, rest).unwrap_or_else(|error| error)
+            }
+            [b"EVALSHA", digest, rest @ ..] => {
+                self.evaluate(digest, rest).unwrap_or_else(|error| error)
+            }
+            _ => self.store.run(words),
+        }
+    }
+
+    /// Takes what was published since the last call, as a push for each subscriber.
+    pub fn take_messages(&mut self) -> Vec<(ConnectionId, Reply)> {
+        let mut pushes = Vec::new();
+        for (channel, message) in self.store.published.drain(..) {
+            let subscriptions = self.store.channels.iter().zip(&self.subscribers);
+            for (_, &connection) in subscriptions.filter(|(name, _)| **name == channel) {
+                let parts = [&b"message"[..], &channel, &message].map(Reply::bulk);
+                pushes.push((connection, Reply::Push(parts.into())));
+            }
+        }
+        pushes
+    }
+
+    /// Forgets a closed connection's subscriptions.
+    pub fn disconnect(&mut self, connection: ConnectionId) {
+        while let Some(at) = self
+            .subscribers
+            .iter()
+            .position(|&other| other == connection)
+        {
+            self.subscribers.remove(at);
+            self.store.channels.remove(at);
+        }
+    }
+
+    fn subscribe(&mut self, connection: ConnectionId, channel: &[u8]) -> Reply {
+        self.subscribers.push(connection);
+        self.store.channels.push(channel.to_vec());
+        let count = self
+            .subscribers
+            .iter()
+            .filter(|&&other| other == connection)
+            .count();
+        Reply::Push(vec![
+            Reply::bulk("subscribe"),
+            Reply::bulk(channel),
+            Reply::count(count),
+        ])
+    }
+
+    fn evaluate(&mut self, digest: &[u8], words: &[&[u8]]) -> Outcome {
+        let digest = digest
+            .try_into()
+            .ok()
+            .and_then(|digest: &script::Digest| self.scripts.get(digest));
+        let digest =
+            digest.ok_or_else(|| Reply::error("NOSCRIPT No matching script. Please use EVAL."))?;
+        let (keys, arguments) = words[1..].split_at(integer(words[0])? as usize);
+        Ok(script::run(digest, keys, arguments, &mut self.store))
+    }
+
+    fn info(&self) -> String {
+        let uptime = (self.store.micros / 1_000_000 - self.started / 1_000_000).max(0);
+        format!(
+            "redis_mode:standalone\r\nrun_id:{}\r\nuptime_in_seconds:{uptime}\r\n\
+             maxmemory:{}\r\nmaxmemory_policy:noeviction\r\nloading:0\r\nrole:master\r\n\
+             cluster_enabled:0\r\n",
+            self.run_id(),
+            u8::from(self.store.full),
+        )
+    }
+}

@@ -1,0 +1,148 @@
+//! The phases of a run: a storm of faults, a calm in which everything must recover, and an idle
+//! spell after which no lock may be left.
+
+use std::time::Duration;
+
+use super::clock::Millis;
+use super::director::Director;
+use super::scenario::{Clocks, SKEW, Scenario};
+use crate::check::{Expect, Fairness, Rule, Violation, check};
+use crate::history::{History, What};
+
+/// How long after the last fault every node must vote again.
+const REPAIR: Millis = 4_000;
+
+/// How long a ticket outlives its waiter, at most.
+const TICKET: Millis = 1_500;
+
+/// The keys that stay on a node for good.
+const PERMANENT: [&[u8]; 2] = [super::director::MARK, b"__redlock:fence"];
+/// How far a node's repair has come.
+const PROGRESS: &[u8] = b"__redlock:repair";
+
+pub(super) async fn play(director: &mut Director) {
+    let stage = director.stage.clone();
+    director.run_until(stage.scenario.storm).await;
+    while let Some(last) = director.last_cue() {
+        director.run_until(last).await;
+    }
+    stage.note(What::Calm);
+    if stage.scenario.clocks == Clocks::Bounded {
+        recover(director).await;
+        wind_down(director).await;
+    }
+    stage.note_counters();
+}
+
+async fn recover(director: &mut Director) {
+    let stage = director.stage.clone();
+    let (calm, bound) = (director.now(), recovery(&stage.scenario));
+    // While the lists differ, only one of node 0 and the spare can vote.
+    let first = director.clients[0].list[0];
+    let agreed = director
+        .clients
+        .iter()
+        .all(|client| client.list[0] == first);
+    let nodes = director.clients[0].list[usize::from(!agreed)..].to_vec();
+    let unrepaired = |director: &Director| nodes.iter().find(|&&node| !director.is_repaired(node));
+    if !wait(director, calm + REPAIR, |director| {
+        unrepaired(director).is_none()
+    })
+    .await
+    {
+        let node = unrepaired(director).expect("the wait ended for want of a node");
+        stage.note(What::Unexpected(format!(
+            "node {node} is not repaired {REPAIR} ms after the last fault"
+        )));
+    }
+    wait(director, calm + bound, |_| {
+        stage.served_all_since(Duration::from_millis(calm))
+    })
+    .await;
+    director.run_until(calm + stage.scenario.calm).await;
+}
+
+async fn wind_down(director: &mut Director) {
+    let stage = director.stage.clone();
+    stage.stop_workers();
+    let done = |director: &Director| {
+        director
+            .clients
+            .iter()
+            .flat_map(|client| &client.process)
+            .all(|process| process.is_done())
+    };
+    if !wait(director, director.now() + recovery(&stage.scenario), done).await {
+        return stage.note(What::Unexpected("a call never returned".into()));
+    }
+    let long_ttl = stage.scenario.mix.long_ttl.as_millis() as Millis;
+    let expired = director.now() + long_ttl.max(TICKET) * 11 / 10;
+    wait(director, expired, |director| leftovers(director).is_empty()).await;
+    leftovers(director)
+        .into_iter()
+        .for_each(|leftover| stage.note(leftover));
+}
+
+/// Runs until `condition` holds or `deadline` comes, and says whether it holds.
+async fn wait(
+    director: &mut Director,
+    deadline: Millis,
+    condition: impl Fn(&Director) -> bool,
+) -> bool {
+    while !condition(director) {
+        if director.now() >= deadline {
+            return false;
+        }
+        director.run_until(deadline.min(director.now() + 50)).await;
+    }
+    true
+}
+
+fn leftovers(director: &Director) -> Vec<What> {
+    let nodes = director.stage.scenario.nodes;
+    let on_node = |node: usize| {
+        // A swapped-out node that no client lists any more stays halfway through its repair.
+        let abandoned = director.swapping && node.is_multiple_of(nodes);
+        director.on_node(node, |server| {
+            let keys = server
+                .keys()
+                .filter(|&key| !(PERMANENT.contains(&key) || abandoned && key == PROGRESS));
+            keys.map(|key| What::Leftover {
+                node,
+                key: key.escape_ascii().to_string(),
+            })
+            .collect::<Vec<_>>()
+        })
+    };
+    (0..=nodes).filter_map(on_node).flatten().collect()
+}
+
+/// The time within which each client gets a lock: the nodes are repaired, a dead client's lease
+/// runs out, and every other task has its longest turn.
+fn recovery(scenario: &Scenario) -> Millis {
+    let tasks = (scenario.client_clocks.len() * scenario.workers).div_ceil(scenario.teams) as u32;
+    REPAIR
+        + SKEW * 1_000
+        + (scenario.mix.long_ttl + scenario.mix.short_ttl * 2 * tasks).as_millis() as Millis
+}
+
+pub(super) fn judge(history: &History, scenario: &Scenario) -> Vec<Violation> {
+    let bounded = scenario.clocks == Clocks::Bounded;
+    let fairness = Fairness {
+        settle: Duration::from_secs(1),
+        grace: Duration::from_millis(100),
+        overtakes: 2,
+    };
+    let expect = Expect {
+        exclusion: bounded,
+        clients: scenario.client_clocks.len(),
+        recovery: Duration::from_millis(recovery(scenario)),
+        fairness: scenario.nodes_agree_on_time().then_some(fairness),
+        // One run is short. A campaign checks that its runs together were not too quiet.
+        min_grants: 0,
+        min_faults: 0,
+    };
+    let mut violations = check(history, &expect);
+    violations.retain(|broken| bounded || !matches!(broken.rule, Rule::Recovery | Rule::Fairness));
+    violations
+}

@@ -1,0 +1,251 @@
+//! A client process: the real library and the shared workload, in surroundings that can stall it
+//! at any await or kill it.
+
+use std::future::poll_fn;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::task::ready;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rand::RngExt;
+use redis::ConnectionAddr;
+use redlock::Redlock;
+use redlock::environment::{Environment, Stream};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, sleep_until};
+
+use super::clock::{Clock, Millis};
+use super::network::Route;
+use super::scenario::Dice;
+use super::socket::Socket;
+use super::stage::{Stage, panic_message};
+use crate::history::{Event, What};
+use crate::workload::{Stored, Worker, World};
+
+/// A node's address is this port plus its number. Nothing ever listens there.
+const FIRST_PORT: u16 = 7000;
+
+/// A process that is polled this often in one instant is in a busy loop, and would stop time.
+const SPIN_LIMIT: u32 = 20_000;
+
+/// A stall that is about to begin, or has begun.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Stall {
+    /// How many more times the process's tasks run first.
+    pub after_polls: u32,
+    pub until: Millis,
+    /// Whether it stops every task, or only the one whose turn it is.
+    pub whole_process: bool,
+}
+
+pub(super) struct Process {
+    stage: Arc<Stage>,
+    client: usize,
+    clock: Clock,
+    state: Mutex<State>,
+    me: Weak<Self>,
+}
+
+struct State {
+    dice: Dice,
+    tasks: Vec<AbortHandle>,
+    workers: Vec<AbortHandle>,
+    stall: Option<Stall>,
+    /// The last instant in which a task ran, and how many did.
+    polls: (Millis, u32),
+    killed: bool,
+}
+
+impl Process {
+    /// Starts the `life`th process of `client`, with `nodes` for its list.
+    pub fn start(
+        stage: &Arc<Stage>,
+        client: usize,
+        life: usize,
+        nodes: &[usize],
+        dice: Dice,
+    ) -> Arc<Self> {
+        let scenario = &stage.scenario;
+        let state = State {
+            dice,
+            tasks: Vec::new(),
+            workers: Vec::new(),
+            stall: None,
+            polls: (0, 0),
+            killed: false,
+        };
+        let process = Arc::new_cyclic(|me| Self {
+            stage: stage.clone(),
+            client,
+            clock: scenario.client_clocks[client],
+            state: Mutex::new(state),
+            me: me.clone(),
+        });
+        let urls = nodes
+            .iter()
+            .map(|&node| format!("redis://node:{}", FIRST_PORT + node as u16));
+        let mut builder = Redlock::builder()
+            .label(format!("c{client}"))
+            .environment(process.clone());
+        if let Some(timeout) = scenario.node_timeout {
+            builder = builder.node_timeout(timeout);
+        }
+        let redlock = builder.build(urls).expect("the settings are valid");
+        for number in life * scenario.workers..(life + 1) * scenario.workers {
+            let (world, redlock) = (process.clone(), redlock.clone());
+            let worker = process.run(async move {
+                let scenario = &world.stage.scenario;
+                let team = (client * scenario.workers + number) % scenario.teams;
+                Worker::new(&*world, &redlock, client, number)
+                    .in_team(team)
+                    .run(&scenario.mix, scenario.seed)
+                    .await;
+            });
+            process.state.lock().workers.push(worker);
+        }
+        process
+    }
+
+    pub fn stall(&self, stall: Stall) {
+        self.state.lock().stall = Some(stall);
+    }
+
+    /// Ends the process with no chance to clean up. What it has sent still arrives.
+    pub fn kill(&self) {
+        let mut state = self.state.lock();
+        state.killed = true;
+        state.tasks.drain(..).for_each(|task| task.abort());
+        state.workers.clear();
+    }
+
+    /// Whether every worker has stopped.
+    pub fn is_done(&self) -> bool {
+        self.state
+            .lock()
+            .workers
+            .iter()
+            .all(AbortHandle::is_finished)
+    }
+
+    fn run(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        let process = self.me.upgrade().expect("the process exists");
+        let handle = tokio::spawn(async move {
+            if let Err(panic) = AssertUnwindSafe(process.with_stalls(task))
+                .catch_unwind()
+                .await
+            {
+                let complaint = format!(
+                    "client {} panicked: {}",
+                    process.client,
+                    panic_message(&*panic)
+                );
+                process.stage.note(What::Unexpected(complaint));
+            }
+        })
+        .abort_handle();
+        let mut state = self.state.lock();
+        match state.killed {
+            true => handle.abort(),
+            false => state.tasks.push(handle.clone()),
+        }
+        handle
+    }
+
+    async fn with_stalls(&self, task: impl Future<Output = ()>) {
+        let (mut task, mut stall) = (pin!(task), pin!(None));
+        poll_fn(|context| {
+            loop {
+                if let Some(timer) = stall.as_mut().as_pin_mut() {
+                    ready!(Future::poll(timer, context));
+                    stall.set(None);
+                }
+                match self.stalled_until() {
+                    Some(end) => stall.set(Some(sleep_until(self.stage.epoch.instant(end)))),
+                    None => return task.as_mut().poll(context),
+                }
+            }
+        })
+        .await;
+    }
+
+    /// Counts a turn of one of the tasks, and says whether it must wait first.
+    fn stalled_until(&self) -> Option<Millis> {
+        let (now, mut state) = (self.stage.epoch.now(), self.state.lock());
+        let (instant, polls) = state.polls;
+        state.polls = (now, if instant == now { polls + 1 } else { 0 });
+        assert!(polls < SPIN_LIMIT, "it is in a busy loop");
+        let stall = state.stall.as_mut().filter(|stall| now < stall.until)?;
+        if stall.after_polls > 0 {
+            stall.after_polls -= 1;
+            return None;
+        }
+        let until = stall.until;
+        state.stall.take_if(|stall| !stall.whole_process);
+        Some(until)
+    }
+
+    /// The way to the store, on which a request can be overtaken and a client can stall.
+    async fn travel(&self) {
+        let delay = self.state.lock().dice.random_range(0..3);
+        sleep(Duration::from_millis(delay)).await;
+    }
+}
+
+impl Environment for Process {
+    fn now(&self) -> Duration {
+        self.clock.read(self.stage.epoch.now())
+    }
+
+    fn random(&self) -> u128 {
+        self.state.lock().dice.random()
+    }
+
+    fn connect(&self, address: &ConnectionAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
+        let ConnectionAddr::Tcp(_, port) = address else {
+            unreachable!("every node has a TCP address")
+        };
+        let route = Route {
+            client: self.client,
+            node: usize::from(port - FIRST_PORT),
+        };
+        let socket = Socket::connect(self.stage.network.clone(), route, self.stage.epoch);
+        Box::pin(async { Ok(Box::new(socket.await?) as Box<dyn Stream>) })
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.run(task);
+    }
+}
+
+impl World for Process {
+    fn now(&self) -> Duration {
+        self.stage.epoch.elapsed()
+    }
+
+    fn true_span(&self, span: Duration) -> Duration {
+        self.clock.true_span(span)
+    }
+
+    fn record(&self, event: Event) {
+        self.stage.record(event);
+    }
+
+    fn stopping(&self) -> bool {
+        self.stage.is_stopping()
+    }
+
+    async fn fenced_get(&self, key: &str, token: u64) -> Stored<u64> {
+        self.travel().await;
+        self.stage.fenced(key, token, None)
+    }
+
+    async fn fenced_set(&self, key: &str, value: u64, token: u64) -> Stored<()> {
+        self.travel().await;
+        self.stage.fenced(key, token, Some(value)).map(drop)
+    }
+}

@@ -1,0 +1,157 @@
+//! The shape of a run, drawn from its seed.
+//!
+//! Each run leaves out about half of the kinds of fault, so that the others come often enough to
+//! combine, and takes its own timings, so that no one ratio between them hides a bug.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use super::clock::{Clock, Millis};
+use super::faults::Kind;
+use crate::workload::{Mix, RESOURCES};
+
+/// The source of every choice. Its output is the same on every platform.
+pub(super) type Dice = rand::rngs::Xoshiro256PlusPlus;
+
+/// Clock rates stay within this many millionths of true, so that a fast node and a slow client
+/// differ by just under the default allowance of 1%.
+const DRIFT: u64 = 4_990;
+
+/// How many seconds apart the nodes' clocks may be, in a run that is checked for progress. A waiter
+/// can be passed for that long, because its place in the queue is a time on those clocks.
+pub(super) const SKEW: u64 = 3;
+
+/// A day in 2026, in seconds since 1970.
+const TODAY: u64 = 1_790_000_000;
+
+/// Whether a run keeps the clock bound on which mutual exclusion rests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Clocks {
+    /// They drift up to the allowance, and may show different times. Every rule is checked.
+    Bounded,
+    /// They run at any rate, and those of nodes jump. Only fencing is checked.
+    Broken,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Scenario {
+    pub seed: u64,
+    pub clocks: Clocks,
+    /// The length of a client's list. There is one more server, to swap in.
+    pub nodes: usize,
+    pub node_clocks: Vec<Clock>,
+    pub client_clocks: Vec<Clock>,
+    /// Tasks in each client.
+    pub workers: usize,
+    /// Into how many groups they fall, each with resources of its own.
+    pub teams: usize,
+    pub mix: Mix,
+    pub node_timeout: Option<Duration>,
+    pub latency: Millis,
+    pub scan_page: usize,
+    pub kinds: Vec<Kind>,
+    /// The longest pause between two faults.
+    pub fault_gap: Millis,
+    pub longest_fault: Millis,
+    /// No fault begins after this time.
+    pub storm: Millis,
+    /// The least time for which the clients carry on after the last fault.
+    pub calm: Millis,
+}
+
+impl Scenario {
+    pub fn draw(seed: u64, clocks: Clocks, dice: &mut Dice) -> Self {
+        let nodes = pick(dice, &[3, 3, 3, 4, 5]);
+        let skew = pick(
+            dice,
+            &[
+                0,
+                if clocks == Clocks::Bounded {
+                    SKEW
+                } else {
+                    3_600
+                },
+            ],
+        );
+        let node_clocks = (0..=nodes).map(|_| clock(dice, clocks, skew)).collect();
+        let clients = pick(dice, &[2, 3, 3, 4]);
+        let client_clocks = (0..clients).map(|_| clock(dice, clocks, 3_600)).collect();
+        let short_ttl = pick(dice, &[150, 400, 1_000]);
+        let hold = pick(dice, &[4, 15, 60]).min(short_ttl / 8);
+        // Many teams fill batches, and give a repair pages of keys. One team means long queues.
+        let crowded = dice.random_ratio(1, 14);
+        let few = pick(dice, &[(1, 1), (1, 1), (1, 1), (2, 1), (2, 2), (2, 3)]);
+        let (workers, teams) = if crowded { (8, 24) } else { few };
+        let mix = Mix {
+            resources: dice.random_range(1..=RESOURCES.len()),
+            short_ttl: Duration::from_millis(short_ttl),
+            long_ttl: Duration::from_millis(short_ttl * 3),
+            hold: Duration::from_millis(if crowded { 4 } else { hold }),
+            think: Duration::from_millis(if crowded {
+                20
+            } else {
+                pick(dice, &[20, 60, 150])
+            }),
+            lingering: if crowded {
+                0.01
+            } else {
+                pick(dice, &[0.01, 0.05, 0.2])
+            },
+        };
+        let mut kinds = Kind::ALL.to_vec();
+        kinds.retain(|_| dice.random());
+        kinds.push(Kind::Partition);
+        if clocks == Clocks::Broken {
+            kinds.extend([Kind::ClockJump; 2]);
+        }
+        Self {
+            seed,
+            clocks,
+            nodes,
+            node_clocks,
+            client_clocks,
+            workers,
+            teams,
+            mix,
+            node_timeout: pick(dice, &[None, None, Some(150), Some(2_000)])
+                .map(Duration::from_millis),
+            latency: pick(dice, &[1, 1, 2, 4]),
+            scan_page: pick(dice, &[2, 5, 1_000]) * workers,
+            kinds,
+            fault_gap: pick(dice, &[60, 200, 500]),
+            longest_fault: pick(dice, &[100, short_ttl, short_ttl * 2]),
+            storm: if crowded { 1_000 } else { 800 },
+            calm: if skew == 0 && !crowded && dice.random_ratio(1, 16) {
+                2_000
+            } else {
+                0
+            },
+        }
+    }
+
+    /// Whether the nodes show the same time, on which the order of waiters depends.
+    pub fn nodes_agree_on_time(&self) -> bool {
+        self.node_clocks
+            .iter()
+            .all(|clock| clock.origin.as_secs() == TODAY)
+    }
+}
+
+pub(super) fn pick<T: Copy>(dice: &mut Dice, choices: &[T]) -> T {
+    *choices.choose(dice).expect("there is a choice")
+}
+
+/// A clock that is up to `skew` seconds ahead.
+fn clock(dice: &mut Dice, clocks: Clocks, skew: u64) -> Clock {
+    let rate = match clocks {
+        Clocks::Bounded => pick(dice, &[1_000_000 - DRIFT, 1_000_000, 1_000_000 + DRIFT]),
+        Clocks::Broken => pick(dice, &[300_000, 900_000, 1_000_000, 1_100_000, 3_000_000]),
+    };
+    let seconds = TODAY + dice.random_range(0..=skew);
+    Clock {
+        origin: Duration::new(seconds, dice.random_range(0..1_000_000)),
+        rate,
+    }
+}

@@ -1,0 +1,6 @@
+//! The simulation's quick fixed set of seeds, and the tests of the simulation itself.
+
+mod commands;
+mod runs;
+mod scripts;
+mod twins;
