@@ -39,6 +39,9 @@ fn run(options: &Options) -> Result<ExitCode> {
         return Err(format!("tests/canaries has no {name}.patch").into());
     }
     canaries.retain(|canary| options.names.is_empty() || options.names.contains(&canary.name));
+    for canary in &canaries {
+        canary.patched_files()?;
+    }
     let scratch = Scratch(repository().join("target/canaries"));
     let mut all_caught = true;
     println!("{:<32}{:<12}{:>8}", "planted bug", "caught by", "seeds");
