@@ -78,7 +78,12 @@ impl Scenario {
         let node_clocks = (0..=nodes).map(|_| clock(dice, clocks, skew)).collect();
         let clients = pick(dice, &[2, 3, 3, 4]);
         let client_clocks = (0..clients).map(|_| clock(dice, clocks, 3_600)).collect();
-        let short_ttl = pick(dice, &[150, 400, 1_000]);
+        // Wrong clocks make two holders only when leases run out, so those runs have short ones.
+        let short_ttl = if clocks == Clocks::Broken {
+            80
+        } else {
+            pick(dice, &[150, 400, 1_000])
+        };
         let hold = pick(dice, &[4, 15, 60]).min(short_ttl / 8);
         // Many teams fill batches, and give a repair pages of keys. One team means long queues.
         let crowded = dice.random_ratio(1, 14);

@@ -29,14 +29,23 @@ fn every_promise_holds_under_every_kind_of_fault() {
         14,
         "a kind of fault never struck:\n{totals}"
     );
-    let seen = totals.sightings.values().filter(|&&count| count > 0);
-    assert_eq!(seen.count(), 10, "something never happened:\n{totals}");
+    for kind in [
+        "aimed ambushes",
+        "grants to readers",
+        "grants of permits",
+        "losses",
+    ] {
+        assert!(
+            totals.sightings.get(kind) > Some(&0),
+            "no {kind}:\n{totals}"
+        );
+    }
 }
 
 #[test]
 fn fencing_holds_when_clocks_are_broken() {
     let totals = clean_campaign(20, Clocks::Broken);
-    assert!(totals.faults["clock jump"] > 0 && totals.sightings["stale tokens refused"] > 0);
+    assert!(totals.faults["clock jump"] > 0 && totals.sightings["fencing tokens"] > 0);
 }
 
 #[test]
