@@ -141,29 +141,33 @@ async fn take_slot<'a>(
     let cluster = &order.client.engine.cluster;
     let env = &*cluster.shared.settings.env;
     let pick = |count: usize| (env.random() % count.max(1) as u128) as usize;
-    let (mut backoff, mut free) =
-        (Backoff::new(cluster.shared.settings.backoff), vec![pick(permits)]);
-    for tries in 0.. {
+    let mut backoff = Backoff::new(cluster.shared.settings.backoff);
+    let mut tries = 0;
+    loop {
         let view = cluster.majority(until).await?;
-        if tries > 0 {
-            free = cluster.vacant(&view, name, permits, pick(permits)).await?;
-        }
+        let free = match tries {
+            0 => Ok(vec![pick(permits)]),
+            _ => cluster.vacant(&view, name, permits, pick(permits)).await,
+        };
+        // A round spoiled by a node's restart is tried again like a miss: the caller never sees it.
+        let mut outage = free.as_ref().err().cloned();
+        let free = free.unwrap_or_default();
         if let Some(&slot) = free.get(pick(free.len())) {
             let keys = [cluster.shared.names.slot_key(name, slot)];
             let wish = Wish { keys: &keys, mode: Mode::Exclusive, ..order.wish() };
             match attempt(cluster, &view, &wish, Approach::Plain).await {
                 (claims, None) => return Ok((slot, claims)),
-                (_, Some(Setback::Outage(error))) => return Err(error),
+                (_, Some(Setback::Outage(error))) => outage = Some(error),
                 (_, Some(Setback::Blocked(_))) => {}
             }
         }
         if tries > 0 && env.now() >= until {
-            break;
+            return Err(outage.unwrap_or(Error::Held { resource: name.to_owned(), holder: None }));
         }
         // The first few misses are only bad luck among rivals that pick at the same time.
         if tries > 2 || free.is_empty() {
             backoff.pause(env, until).await;
         }
+        tries += 1;
     }
-    Err(Error::Held { resource: name.to_owned(), holder: None })
 }

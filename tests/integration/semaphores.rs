@@ -186,3 +186,17 @@ async fn a_lock_on_the_name_and_the_permits_exclude_each_other() {
     let _guard = ok(redlock.lock("s", HOUR)).await;
     refused(redlock.semaphore("s", 2).try_acquire(HOUR)).await;
 }
+
+#[tokio::test]
+async fn try_acquire_does_not_give_up_when_one_round_for_a_slot_fails() {
+    let (nodes, redlock) = deployment(3).await;
+    let all_but_slots = ["resetkeys", "~s", "~__redlock:[^s]*", "~__redlock:set:*"];
+    on_all(
+        &nodes,
+        &[&["ACL", "SETUSER", "default"], &all_but_slots[..]].concat(),
+    );
+    let start = std::time::Instant::now();
+    let result = redlock.semaphore("s", 1).try_acquire(HOUR).await;
+    assert!(matches!(result, Err(Error::NoQuorum { .. })), "{result:?}");
+    assert!(start.elapsed() >= ms(300), "it gave up at once");
+}
