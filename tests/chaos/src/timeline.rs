@@ -14,7 +14,7 @@ const ROW: f64 = 17.0;
 const LANE_GAP: f64 = 7.0;
 const CHARACTER: f64 = 5.6;
 const CLIENTS: [&str; 6] = [
-    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#6b4fbb",
+    "#0072b2", "#e69f00", "#009e73", "#6b4fbb", "#56b4e9", "#8c564b",
 ];
 
 struct Bar {
@@ -101,7 +101,7 @@ fn legend(clients: BTreeSet<usize>) -> String {
         );
         x += 80.0;
     }
-    let note = "pale: a reader · stacked: at the same time · pink: a fault · grey: a link's fault";
+    let note = "pale: a reader · readers, permits and re-entries may overlap · pink, grey: faults";
     legend + &format!("<text x='{x}' y='45' fill='#666'>{note}</text>\n")
 }
 
