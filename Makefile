@@ -63,5 +63,11 @@ package: redis
 sim canaries:
 	cargo run --profile sim -p redlock-chaos --example $@ -- $(ARGS)
 
+.PHONY: bench
+
+# make bench ONLY="cycles contended"
+bench: redis
+	cargo bench --features cli --bench speed -- $(ONLY)
+
 redis:
 	@scripts/install-redis.sh

@@ -84,7 +84,7 @@ pub fn holding() {
 
 pub fn command() {
     let nodes = Nodes::start(5);
-    let mut command = Command::new(option_env!("CARGO_BIN_EXE_redlock").unwrap_or(""));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_redlock"));
     command.env("REDLOCK_NODES", nodes.urls().join(",")).args(["run", "r", "--", "true"]);
     let began = Instant::now();
     let run = |_| {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::join_all;
-use redlock::{Acquire, Error, Redlock};
-use redlock_harness::Nodes;
+use redlock::{Acquire, Error, Redlock, Tls};
+use redlock_harness::{Authority, Nodes, TlsNode};
 
-use crate::measure::{RUN, Sample, TTL, client, cycles, on_runtime, repeat, table};
+use crate::measure::{RUN, Sample, TTL, client, cycles, on_runtime, repeat, table, until_voting};
 
 /// Prints a row for `tasks` tasks that repeat `step`.
 async fn row<F>(
@@ -148,6 +148,14 @@ pub fn shapes() {
                 println!("| N = {count} | {tasks} | {} |", cycles(&redlock, tasks).await);
             }
         }
-        //TLS
+        let authority = Authority::generate();
+        let start = |_| TlsNode::start(&authority, "127.0.0.1", &["--tls-auth-clients", "no"]);
+        let nodes: Vec<TlsNode> = (0..5).map(start).collect();
+        let builder = Redlock::builder().tls(Tls::default().ca(authority.pem()));
+        let redlock = builder.build(nodes.iter().map(TlsNode::url)).unwrap();
+        until_voting(&redlock, 5).await;
+        for tasks in [1, 256] {
+            println!("| TLS | {tasks} | {} |", cycles(&redlock, tasks).await);
+        }
     });
 }

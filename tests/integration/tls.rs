@@ -1,91 +1,16 @@
 //! `rediss://`, against real TLS servers.
 
-use std::fs;
-use std::path::PathBuf;
-
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use redlock::{Error, Problem, Redlock, Tls};
-use redlock_harness::{Port, Server};
+use redlock_harness::{Authority, Port, TlsNode};
 
 use crate::support::{HOUR, assert_error, connect, until_voting};
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "a CA for tests");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    pub fn pem(&self) -> String {
-        self.0.pem()
-    }
-
-    /// A certificate for `name`, and its key.
-    pub fn issue(&self, name: &str) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new([name.to_owned()]).unwrap();
-        (
-            params.signed_by(&key, &self.0).unwrap().pem(),
-            key.serialize_pem(),
-        )
-    }
-
-    /// Trusts this CA, and presents a certificate from `issuer`.
-    fn client_of(&self, issuer: &Self) -> Tls {
-        let (certificate, key) = issuer.issue("client");
-        Tls::default()
-            .ca(self.pem())
-            .client_certificate(certificate, key)
-    }
-}
-
-/// A server with a TLS port beside its plain one. It demands a client certificate by default.
-pub struct TlsNode {
-    pub server: Server,
-    port: Port,
-    /// Outside the server's own directory, which a restart empties.
-    files: PathBuf,
-}
-
-impl TlsNode {
-    pub fn start(authority: &Authority, name: &str, args: &[&str]) -> Self {
-        let port = Port::reserve();
-        let files = PathBuf::from(format!("{}/tls-{port}", env!("CARGO_TARGET_TMPDIR")));
-        fs::create_dir_all(&files).unwrap();
-        let (certificate, key) = authority.issue(name);
-        let mut builder = Server::builder()
-            .args(["--tls-port", &port.to_string()])
-            .args(args);
-        for (kind, pem) in [
-            ("ca-cert", authority.pem()),
-            ("cert", certificate),
-            ("key", key),
-        ] {
-            let path = files.join(kind);
-            fs::write(&path, pem).unwrap();
-            builder = builder.args([format!("--tls-{kind}-file"), path.display().to_string()]);
-        }
-        Self {
-            server: builder.start(),
-            port,
-            files,
-        }
-    }
-
-    pub fn url(&self) -> String {
-        format!("rediss://{}", self.port.address())
-    }
-}
-
-impl Drop for TlsNode {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.files);
-    }
+/// Trusts `authority`, and presents a certificate from `issuer`.
+fn client_of(authority: &Authority, issuer: &Authority) -> Tls {
+    let (certificate, key) = issuer.issue("client");
+    Tls::default()
+        .ca(authority.pem())
+        .client_certificate(certificate, key)
 }
 
 const HOST: &str = "127.0.0.1";
@@ -101,10 +26,10 @@ async fn problem(tls: Tls, url: String) -> Problem {
 
 #[tokio::test]
 async fn locks_work_with_a_custom_ca_and_a_client_certificate_across_a_restart() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     let nodes = ["TLSv1.2", "TLSv1.3", "TLSv1.3"]
         .map(|version| TlsNode::start(&authority, HOST, &["--tls-protocols", version]));
-    let builder = Redlock::builder().tls(authority.client_of(&authority));
+    let builder = Redlock::builder().tls(client_of(&authority, &authority));
     let redlock = connect(builder, nodes.iter().map(TlsNode::url).collect()).await;
     let plain = Redlock::new(nodes.iter().map(|node| node.server.url())).unwrap();
 
@@ -122,7 +47,7 @@ async fn locks_work_with_a_custom_ca_and_a_client_certificate_across_a_restart()
 
 #[tokio::test]
 async fn a_password_is_checked_over_tls_without_a_client_certificate() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     let args = ["--tls-auth-clients", "no", "--requirepass", "secret"];
     let node = TlsNode::start(&authority, HOST, &args);
     let tls = Tls::default().ca(authority.pem());
@@ -143,7 +68,7 @@ async fn a_password_is_checked_over_tls_without_a_client_certificate() {
 
 #[tokio::test]
 async fn a_node_with_an_unknown_ca_or_another_name_is_refused() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, stranger) = (Authority::generate(), Authority::generate());
     let node = TlsNode::start(&authority, HOST, &["--tls-auth-clients", "no"]);
     let misnamed = TlsNode::start(&authority, "other.test", &["--tls-auth-clients", "no"]);
     for (tls, node) in [
@@ -162,12 +87,12 @@ async fn a_node_with_an_unknown_ca_or_another_name_is_refused() {
 
 #[tokio::test]
 async fn a_missing_or_foreign_client_certificate_is_a_tls_problem() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     for version in ["TLSv1.2", "TLSv1.3"] {
         let node = TlsNode::start(&authority, HOST, &["--tls-protocols", version]);
         for tls in [
             Tls::default().ca(authority.pem()),
-            authority.client_of(&Authority::new()),
+            client_of(&authority, &Authority::generate()),
         ] {
             let problem = problem(tls, node.url()).await;
             assert!(matches!(problem, Problem::Tls(_)), "{version}: {problem}");
@@ -177,9 +102,9 @@ async fn a_missing_or_foreign_client_certificate_is_a_tls_problem() {
 
 #[tokio::test]
 async fn the_wrong_scheme_for_a_port_is_an_error_that_says_so() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     let node = TlsNode::start(&authority, HOST, &[]);
-    let tls = authority.client_of(&authority);
+    let tls = client_of(&authority, &authority);
     let (plain_to_tls, tls_to_plain) = tokio::join!(
         problem(tls.clone(), node.url().replace("rediss", "redis")),
         problem(tls, node.server.url().replace("redis", "rediss")),
@@ -196,7 +121,7 @@ async fn the_wrong_scheme_for_a_port_is_an_error_that_says_so() {
 
 #[test]
 fn bad_pem_and_insecure_urls_are_refused_at_once_without_quoting_the_key() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     let ((certificate, key), (_, other_key)) = (authority.issue("a"), authority.issue("b"));
     let trusting = || Tls::default().ca(authority.pem());
     let url = Port::reserve().url().replace("redis", "rediss");

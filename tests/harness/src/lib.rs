@@ -16,10 +16,12 @@ mod port;
 mod process;
 mod proxy;
 mod server;
+mod tls;
 mod wait;
 
 pub use port::Port;
 pub use process::{Process, Watchdog};
 pub use proxy::{Direction, Proxy};
 pub use server::{Nodes, Server, ServerBuilder, Snapshot};
+pub use tls::{Authority, TlsNode};
 pub use wait::{PATIENCE, eventually, eventually_blocking};

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::support::copies;
-use crate::tls::{Authority, TlsNode};
+use redlock_harness::{Authority, TlsNode};
 
 #[test]
 fn nodes_may_be_bare_and_separated_in_any_way() {
@@ -30,7 +30,7 @@ fn nodes_may_be_bare_and_separated_in_any_way() {
 
 #[test]
 fn tls_files_are_used() {
-    let authority = Authority::new();
+    let authority = Authority::generate();
     let node = TlsNode::start(&authority, "127.0.0.1", &[]);
     let (certificate, key) = authority.issue("client");
     let both = format!("{certificate}{key}");
