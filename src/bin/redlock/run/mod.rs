@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use redlock::{Acquire, Error, Guard, KeyState, Loss, Redlock, Status};
+use redlock::{Acquire, Error, Guard, Holder, KeyState, Loss, Mode, Redlock, Status};
 use tokio::time::sleep;
 
 use crate::args::{Client, Job};
@@ -113,11 +113,11 @@ async fn show_holders(redlock: &Redlock, job: &Job) -> Infallible {
 
 fn obstacle(status: &Status, job: &Job) -> Option<String> {
     let holders: Vec<_> = status.leases.iter().map(|lease| &lease.holder).collect();
-    let readers = status.leases.iter().all(|lease| lease.mode == redlock::Mode::Read);
+    let readers = status.leases.iter().all(|lease| lease.mode == Mode::Read);
     match (state(status), &holders[..]) {
         (("free", _), _) => None,
         ((_, phrase), []) => Some(phrase.into()),
-        _ if holders.iter().all(|holder| holder.pid == std::process::id()) => None,
+        _ if holders.iter().all(|holder| is_this_process(holder)) => None,
         _ if job.shared && readers => {
             status.waiters.first().map(|first| format!("goes next to {first}"))
         }
@@ -208,13 +208,18 @@ async fn still_on_nodes(redlock: &Redlock, job: &Job) -> bool {
         let Ok(Status { nodes, .. }) = redlock.status(resource).await else { return false };
         let ours = nodes.iter().filter(|node| {
             matches!(&node.state, KeyState::Locked { holders, .. }
-                if holders.iter().any(|holder| holder.pid == std::process::id()))
+                if holders.iter().any(is_this_process))
         });
         if ours.count() <= nodes.len() / 2 {
             return false;
         }
     }
     true
+}
+
+/// The pid alone does not tell: the first process of every container has the same.
+fn is_this_process(holder: &Holder) -> bool {
+    holder.pid == std::process::id() && *holder.host == gethostname::gethostname()
 }
 
 /// Ends as the command did.
