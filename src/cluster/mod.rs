@@ -114,7 +114,7 @@ impl Cluster {
         Box::pin(self.await_majority(deadline)).await
     }
 
-    async fn await_majority(&self, deadline: Duration) -> Result<Arc<View>> {
+    async fn await_majority(&self, mut deadline: Duration) -> Result<Arc<View>> {
         let (settings, began) = (&self.shared.settings, self.shared.now());
         loop {
             let view = self.view();
@@ -132,10 +132,9 @@ impl Cluster {
                 self.warm.store(true, Ordering::Relaxed);
                 continue;
             }
-            let patience = if view.is_recovering()
-                && !settings.read_only
-                && settings.restart_delay.is_zero()
-            {
+            let recovering =
+                view.is_recovering() && !settings.read_only && settings.restart_delay.is_zero();
+            let patience = if recovering {
                 settings.outage_timeout.max(BRIEFLY)
             } else if (view.connecting() | view.answering()).len() >= view.majority()
                 && !view.connecting().is_empty()
@@ -149,6 +148,10 @@ impl Cluster {
                 return Err(self.no_quorum(&view, &[]));
             }
             let _ = timeout(left, self.changed(&view)).await;
+            if recovering {
+                // Marks are seen to change one at a time, so the next view may look like an outage.
+                deadline = deadline.max((self.shared.now() + BRIEFLY).min(began + patience));
+            }
         }
     }
 

@@ -68,7 +68,10 @@ pub(crate) async fn obtain<'a>(
 /// Tries until it is clear that someone holds a key. A split vote is not that, so of rivals that
 /// start together, one wins.
 async fn without_waiting<'a>(cluster: &'a Cluster, wish: &Wish<'_>) -> Result<Claims<'a>> {
-    let (shared, deadline) = (&cluster.shared, wish.arrival + BRIEFLY);
+    let shared = &cluster.shared;
+    // A slow first contact or repair must not use up the time for settling a split vote.
+    cluster.majority(wish.arrival + BRIEFLY).await?;
+    let deadline = shared.now() + BRIEFLY;
     let mut backoff = Backoff::new(shared.settings.backoff);
     let mut approach = Approach::Plain;
     let mut suspect: Option<(String, Duration)> = None;

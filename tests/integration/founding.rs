@@ -133,3 +133,14 @@ async fn reset_ends_a_restart_delay() {
     ok(redlock.reset()).await;
     let _guard = ok(redlock.try_lock("r", HOUR)).await;
 }
+
+#[tokio::test]
+async fn a_founding_that_takes_long_is_not_reported_as_an_outage() {
+    let nodes = Nodes::start(5);
+    nodes[3..].iter().for_each(Server::kill);
+    let links = Links::to(&nodes);
+    // The last steps alone, when some nodes are in and some out, outlast the patience of try_lock.
+    links.delay(ms(200));
+    let redlock = patient().outage_timeout(HOUR).build(links.urls()).unwrap();
+    let _guard = ok(redlock.try_lock("r", HOUR)).await;
+}
