@@ -276,3 +276,46 @@ async fn health_gives_each_nodes_state_reason_and_latency() {
     nodes[0].freeze();
     assert_eq!(within(SECOND + SLACK, redlock.health()).await.spare(), None);
 }
+
+#[tokio::test]
+async fn broken_connections_fail_no_call() {
+    let (nodes, redlock) = deployment(3).await;
+    let guard = ok(redlock.lock("held", HOUR)).await;
+    let disconnect = || on_all(&nodes, &["CLIENT", "KILL", "TYPE", "pubsub"]);
+    disconnect();
+    let other = ok(redlock.try_lock("r", HOUR)).await;
+    disconnect();
+    ok(guard.extend(2 * HOUR)).await;
+    disconnect();
+    ok(guard.fencing_token()).await;
+    disconnect();
+    tokio::join!(ok(guard.release()), ok(other.release()));
+    until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_release_whose_replies_are_lost_is_not_reported_as_a_loss() {
+    let nodes = Nodes::start(3);
+    let (redlock, links) = distant(&nodes).await;
+    let guard = ok(redlock.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    links.cut(Direction::Replies);
+    let release = tokio::spawn(ok(guard.release()));
+    until_gone(&nodes, "r").await;
+    links.restore();
+    links.heal();
+    release.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_grant_whose_replies_are_lost_does_not_stand_in_its_callers_way() {
+    let nodes = Nodes::start(3);
+    let (redlock, links) = distant(&nodes).await;
+    links.cut(Direction::Replies);
+    let acquire = spawn(redlock.try_lock("r", HOUR));
+    until_everywhere(&nodes, "r").await;
+    links.restore();
+    links.heal();
+    ok(acquire.await.unwrap().release()).await;
+    until_clean(&nodes).await;
+}

@@ -151,3 +151,22 @@ async fn reset_changes_nothing_on_healthy_nodes_or_without_a_majority() {
     assert_error!(cut_off.reset().await, Error::NoQuorum { .. });
     assert_eq!(value(&nodes[0], MARK), before);
 }
+
+#[tokio::test]
+async fn every_node_can_be_replaced_in_turn_after_it_died() {
+    let (nodes, spares) = (Nodes::start(3), Nodes::start(3));
+    let holder = client(&nodes).await;
+    let guard = ok(holder.lock("r", HOUR).fixed()).await;
+    let token = ok(guard.fencing_token()).await;
+    let mut urls = nodes.urls();
+    for (index, spare) in spares.iter().enumerate() {
+        nodes[index].kill();
+        urls[index] = spare.url();
+        let redlock = Redlock::new(&urls).unwrap();
+        refused(redlock.try_lock("r", HOUR)).await;
+        until_voting(&redlock, 3).await;
+    }
+    let redlock = client(&spares).await;
+    refused(redlock.try_lock("r", HOUR)).await;
+    assert!(ok(ok(redlock.lock("free", HOUR)).await.fencing_token()).await > token);
+}

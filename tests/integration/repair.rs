@@ -326,3 +326,34 @@ async fn a_read_only_client_repairs_nothing() {
     observer.shutdown().await;
     assert!(nodes[0].keys("*").is_empty());
 }
+
+#[tokio::test]
+async fn the_largest_minority_can_forget_at_once_for_odd_and_even_counts() {
+    for (count, forgetful) in [(2, 1), (3, 1), (4, 2), (5, 2)] {
+        let nodes = founded(count).await;
+        let links = Links::to(&nodes);
+        links.reach_only(&Vec::from_iter(0..=count / 2));
+        let _guard = ok(Redlock::new(links.urls()).unwrap().lock("r", HOUR).fixed()).await;
+        links.sever();
+        nodes[..forgetful].iter().for_each(Server::restart);
+        let rival = client(&nodes).await;
+        refused(rival.try_lock("r", HOUR)).await;
+        assert!(copies(&nodes, "r") > count / 2);
+    }
+}
+
+#[tokio::test]
+async fn a_node_stays_out_while_another_librarys_lock_is_where_a_lease_must_go() {
+    let nodes = founded(5).await;
+    let _lease = stranded_lease(&nodes).await;
+    nodes[2].restart();
+    on_all(&nodes[2..3], &["SET", "r", "theirs", "EX", "3600"]);
+    let redlock = Redlock::new(nodes.urls()).unwrap();
+    let tried_again = async || calls(&nodes[2], "evalsha") > 20;
+    eventually("the repair has been tried a few times", tried_again).await;
+    assert!(!is_in(&nodes[2]));
+    assert_eq!(value(&nodes[2], "r").unwrap(), "theirs");
+    on_all(&nodes[2..3], &["DEL", "r"]);
+    until_voting(&redlock, 5).await;
+    assert_eq!(value(&nodes[2], "r"), value(&nodes[0], "r"));
+}

@@ -200,3 +200,29 @@ async fn try_acquire_does_not_give_up_when_one_round_for_a_slot_fails() {
     assert!(matches!(result, Err(Error::NoQuorum { .. })), "{result:?}");
     assert!(start.elapsed() >= ms(300), "it gave up at once");
 }
+
+#[tokio::test]
+async fn permits_take_the_same_modifiers_and_rising_fencing_tokens() {
+    let (_nodes, redlock) = deployment(3).await;
+    let (semaphore, start) = (redlock.semaphore("s", 1), std::time::Instant::now());
+    let hung = ok(semaphore.acquire(HOUR).hold_at_most(ms(600))).await;
+    let token = ok(hung.fencing_token()).await;
+    let quick = ok(semaphore.acquire(HOUR).hold_at_least(ms(400))).await;
+    assert!(hung.validity().is_zero() && ok(quick.fencing_token()).await > token);
+    ok(quick.release()).await;
+    let _last = ok(semaphore.acquire(HOUR)).await;
+    assert!(start.elapsed() >= SECOND);
+    refused(semaphore.acquire(HOUR).wait_at_most(ms(50))).await;
+}
+
+#[tokio::test]
+async fn a_permit_is_lost_with_its_slot() {
+    let (nodes, redlock) = deployment(3).await;
+    let permit = ok(redlock.semaphore("s", 1).acquire(SECOND)).await;
+    on_all(
+        &nodes,
+        &["SET", "__redlock:slot:0:s", "theirs", "EX", "3600"],
+    );
+    within(SECOND + SLACK, permit.lost()).await;
+    assert_error!(permit.release().await, Error::Lost { resource, .. } if resource == "s");
+}

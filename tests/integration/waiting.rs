@@ -253,3 +253,19 @@ async fn waiters_carry_on_through_restarts_and_a_frozen_minority() {
     ok(guard.release()).await;
     let _next = within(PATIENCE, waiter).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_waiter_gets_a_whole_lease_however_long_it_waited() {
+    let (nodes, redlock) = deployment(3).await;
+    let _holder = ok(redlock.lock("r", SECOND).fixed()).await;
+    let guard = ok(redlock.lock("r", HOUR).fixed()).await;
+    assert!(guard.validity() > HOUR - HOUR / 100 - SECOND / 2);
+    until_everywhere(&nodes, "r").await;
+    assert!(
+        nodes
+            .iter()
+            .filter(|node| time_left(node, "r") > HOUR / 2)
+            .count()
+            >= 2
+    );
+}
