@@ -23,7 +23,8 @@ impl Target {
     pub fn parse(position: usize, url: &str, settings: &Settings) -> Result<Self> {
         let number = position + 1;
         let info = url.trim().into_connection_info().map_err(|error| {
-            let hint = if cfg!(feature = "tls") { "" } else { "; rediss:// needs the tls feature" };
+            let lacks_tls = !cfg!(feature = "tls") && url.trim().starts_with("rediss:");
+            let hint = if lacks_tls { "; rediss:// needs the tls feature" } else { "" };
             Error::Invalid(format!(
                 "the URL of node {number} is not valid ({error}); \
                  the form is redis://[user:password@]host[:port][/database]{hint}"

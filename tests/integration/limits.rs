@@ -103,7 +103,10 @@ fn no_nodes_too_many_nodes_or_a_bad_url_are_refused() {
     ] {
         let message = assert_error!(Redlock::new([&port.url(), url]), Error::Invalid(_));
         assert_mentions(&message, &["node 2", "redis://"]);
-        assert!(!message.contains("hunter2"), "{message}");
+        assert!(
+            !message.contains("hunter2") && !message.contains("tls"),
+            "{message}"
+        );
     }
 }
 
