@@ -13,8 +13,7 @@ async fn first_contact_admits_every_node_that_answers() {
     let nodes = Nodes::start(5);
     let redlock = Redlock::new(nodes.urls()).unwrap();
     let _guard = ok(redlock.try_lock("r", HOUR)).await;
-    until_everywhere(&nodes, "r").await;
-    assert!(nodes.iter().all(is_in));
+    eventually("all are in", async || nodes.iter().all(is_in)).await;
 }
 
 #[tokio::test]
