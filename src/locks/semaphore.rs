@@ -18,6 +18,10 @@ use crate::limits::MAX_PERMITS;
 use crate::settings::BRIEFLY;
 use crate::token::Mode;
 
+/// How many times a caller tries for a slot while some are free, even if rounds are slow. Each try
+/// settles most of the rivals that pick at the same time.
+const PICKS: usize = 16;
+
 /// Lets a fixed number of holders in at once. [`Redlock::semaphore`](crate::Redlock::semaphore)
 /// makes one.
 #[derive(Clone)]
@@ -109,8 +113,8 @@ async fn take_permit(order: &Order, name: &str, permits: usize) -> Result<Permit
         let mut claims = order.claims(&wish).await?;
         // Most of the validity must be left for the caller.
         let now = shared.now();
-        let until = now + (claims.valid_until.saturating_sub(now) / 2).min(BRIEFLY / 2);
-        let error = match take_slot(order, name, permits, until).await {
+        let latest = now + claims.valid_until.saturating_sub(now) / 2;
+        let error = match take_slot(order, name, permits, latest).await {
             Ok((slot, on_slot)) if shared.now() < claims.valid_until => {
                 claims.prepend(on_slot);
                 return Ok(Permit { guard: order.guard(claims), slot });
@@ -136,13 +140,13 @@ async fn take_slot<'a>(
     order: &'a Order,
     name: &str,
     permits: usize,
-    until: Duration,
+    latest: Duration,
 ) -> Result<(usize, Claims<'a>)> {
     let cluster = &order.client.engine.cluster;
     let env = &*cluster.shared.settings.env;
     let pick = |count: usize| (env.random() % count.max(1) as u128) as usize;
     let mut backoff = Backoff::new(cluster.shared.settings.backoff);
-    let mut tries = 0;
+    let (until, mut tries) = (latest.min(env.now() + BRIEFLY / 2), 0);
     loop {
         let view = cluster.majority(until).await?;
         let free = match tries {
@@ -161,7 +165,8 @@ async fn take_slot<'a>(
                 (_, Some(Setback::Blocked(_))) => {}
             }
         }
-        if tries > 0 && env.now() >= until {
+        let outraced = outage.is_none() && !free.is_empty() && tries < PICKS;
+        if tries > 0 && env.now() >= if outraced { latest } else { until } {
             return Err(outage.unwrap_or(Error::Held { resource: name.to_owned(), holder: None }));
         }
         // The first few misses are only bad luck among rivals that pick at the same time.
