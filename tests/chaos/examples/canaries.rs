@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use redlock_chaos::sim::canary::{Canary, repository};
-use redlock_chaos::sim::{Clocks, Simulation};
+use redlock_chaos::sim::{Premise, Simulation};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -67,7 +67,7 @@ fn run(options: &Options) -> Result<ExitCode> {
 
 /// A seed shows a planted bug only if the library passes it without that bug.
 fn confirm(seed: u64) -> Result<()> {
-    match Simulation::new(seed, Clocks::Bounded)
+    match Simulation::new(seed, Premise::Kept)
         .run()
         .violations
         .first()
@@ -114,7 +114,7 @@ impl Scratch {
             .args([
                 "--target-dir=target",
                 "--",
-                "--broken-clocks=0",
+                "--premise=kept",
                 "--rule",
                 rule,
             ])

@@ -5,11 +5,11 @@ use std::num::NonZero;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use redlock_chaos::check::Rule;
 use redlock_chaos::sim::campaign::{Campaign, Totals};
 use redlock_chaos::sim::canary::{parse_rule, repository};
-use redlock_chaos::sim::{Clocks, Run, Simulation};
+use redlock_chaos::sim::{Premise, Run, Simulation};
 use redlock_chaos::timeline;
 
 // Lua and the client allocate so much that the system's allocator takes a quarter of the time.
@@ -19,12 +19,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs the real client against simulated nodes, under faults. One seed gives one run, exactly.
 #[derive(Parser)]
 struct Options {
-    /// How many runs keep the clock bound, and are held to every rule.
+    /// How many seeds to run.
     #[arg(long, default_value_t = 2_000)]
     seeds: u64,
-    /// How many further runs break it, and are held to fencing [default: a tenth of --seeds].
+    /// The kind of run [default: `kept`, then a tenth as many seeds of each other kind].
     #[arg(long)]
-    broken_clocks: Option<u64>,
+    premise: Option<Premise>,
     /// The first seed.
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -44,11 +44,18 @@ fn main() -> ExitCode {
     let threads = options
         .threads
         .or(std::thread::available_parallelism().ok());
-    let broken = options.broken_clocks.unwrap_or(options.seeds / 10);
-    for (clocks, count) in [(Clocks::Bounded, options.seeds), (Clocks::Broken, broken)] {
+    let plan = match options.premise {
+        Some(premise) => vec![(premise, options.seeds)],
+        None => vec![
+            (Premise::Kept, options.seeds),
+            (Premise::BrokenClocks, options.seeds / 10),
+            (Premise::MajorityLoss, options.seeds / 10),
+        ],
+    };
+    for (premise, count) in plan {
         let campaign = Campaign {
             seeds: options.from..options.from.saturating_add(count),
-            clocks,
+            premise,
             threads: threads.map_or(1, NonZero::get),
             rules: options.rule.clone(),
         };
@@ -57,7 +64,7 @@ fn main() -> ExitCode {
                 trace(
                     &Simulation {
                         seed,
-                        clocks,
+                        premise,
                         transcribe: true,
                     }
                     .run(),
@@ -72,7 +79,7 @@ fn main() -> ExitCode {
 }
 
 fn passes(campaign: &Campaign, count: u64) -> bool {
-    println!("{:?} clocks, seeds {:?}", campaign.clocks, campaign.seeds);
+    println!("{:?}, seeds {:?}", campaign.premise, campaign.seeds);
     let began = Instant::now();
     let (step, end) = if std::io::stderr().is_terminal() {
         (20, '\r')
@@ -102,7 +109,7 @@ fn explain(campaign: &Campaign, seed: u64) {
         mut violations,
         scenario,
         ..
-    } = Simulation::new(seed, campaign.clocks).run();
+    } = Simulation::new(seed, campaign.premise).run();
     violations.retain(|broken| campaign.counts(broken.rule));
     let gravest = violations
         .first()
@@ -123,11 +130,12 @@ fn explain(campaign: &Campaign, seed: u64) {
         Ok(()) => println!("timeline: {}", path.display()),
         Err(error) => println!("no timeline: {}: {error}", path.display()),
     }
-    let only = match campaign.clocks {
-        Clocks::Bounded => "--seeds 1",
-        Clocks::Broken => "--seeds 0 --broken-clocks 1",
-    };
-    println!("replay:   make sim ARGS='--from {seed} {only} --trace'");
+    let premise = campaign
+        .premise
+        .to_possible_value()
+        .expect("every premise has a name");
+    let premise = premise.get_name();
+    println!("replay:   make sim ARGS='--premise {premise} --from {seed} --seeds 1 --trace'");
 }
 
 fn trace(run: &Run) {

@@ -9,8 +9,6 @@ use super::network::{Route, Tripwire};
 use super::node::Reply;
 use super::scenario::pick;
 
-const FORGETTING: [Kind; 3] = [Kind::Flush, Kind::Restart, Kind::RestartFromSnapshot];
-
 impl Director {
     pub(super) fn aim_at_round(&mut self) {
         let wire = pick(&mut self.dice, &[plain_grant as Tripwire, lock_script]);
@@ -32,15 +30,15 @@ impl Director {
     /// Holds up the client whose command tripped the wire, and changes things behind its back.
     pub(super) fn spring(&mut self, route: Route) {
         self.ambushes += 1;
-        let until = self.now() + self.fault_length();
         match self.dice.random_range(0..8) {
             0 => self.strike(Kind::KillClient, route),
             1 => self.strike(Kind::StallClient, route),
             2 => self.strike(Kind::Reset, route),
-            3 => self.cut(route, [false, true], until),
+            3 => self.strike(Kind::Cut, route),
             _ => {
                 for node in self.clients[route.client].list.clone() {
                     if node != route.node && self.dice.random_bool(0.8) {
+                        let until = self.now() + self.fault_length();
                         self.cut(Route { node, ..route }, [true, false], until);
                     }
                 }
@@ -53,7 +51,7 @@ impl Director {
                 self.any_route()
             };
             let at = self.now() + pick(&mut self.dice, &[0, 0, 1, 5]);
-            let kind = pick(&mut self.dice, &FORGETTING);
+            let kind = pick(&mut self.dice, &Kind::FORGETTING);
             self.cue(at, Cue::Strike(kind, victim));
         }
         if self.dice.random() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Clocks, Run, Simulation};
+use super::{Premise, Run, Simulation};
 use crate::check::Rule;
 use crate::history::{Mode, What};
 
@@ -22,8 +22,8 @@ const LEAST_FAULTS: u64 = 5;
 pub struct Campaign {
     /// The seeds.
     pub seeds: Range<u64>,
-    /// Whether the clock bound holds.
-    pub clocks: Clocks,
+    /// Which conditions of the promise hold.
+    pub premise: Premise,
     /// How many runs go on at once.
     pub threads: usize,
     /// The rules whose violation ends the campaign; all of them if empty.
@@ -60,7 +60,7 @@ impl Campaign {
                 if seed >= totals.lock().failed.unwrap_or(self.seeds.end) {
                     return;
                 }
-                let run = Simulation::new(seed, self.clocks).run();
+                let run = Simulation::new(seed, self.premise).run();
                 let mut totals = totals.lock();
                 totals.add(&run);
                 if run.violations.iter().any(|broken| self.counts(broken.rule)) {

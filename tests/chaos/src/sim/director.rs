@@ -14,7 +14,7 @@ use super::faults::Kind;
 use super::network::Route;
 use super::node::{Keyspace, Node};
 use super::process::Process;
-use super::scenario::{Dice, pick};
+use super::scenario::{Dice, Premise, pick};
 use super::stage::Stage;
 use crate::history::{Target, What};
 
@@ -23,6 +23,8 @@ pub(super) const MARK: &[u8] = b"__redlock:mark";
 /// Something to do at a later time.
 pub(super) enum Cue {
     Strike(Kind, Route),
+    /// A partition that lasts as long as the storm.
+    StandingPartition,
     Snapshot(usize),
     StartNode(usize, Keyspace),
     StartClient(usize),
@@ -74,6 +76,9 @@ impl Director {
             serial: 0,
         };
         director.plan_first_contact();
+        if scenario.standing_partition {
+            director.cue(scenario.storm / 8, Cue::StandingPartition);
+        }
         let mut at = 0;
         while at < scenario.storm {
             let (kind, route) = (
@@ -186,6 +191,7 @@ impl Director {
                 self.note_repairs();
                 self.strike(kind, route);
             }
+            Cue::StandingPartition => self.partition(self.stage.scenario.storm),
             Cue::Snapshot(node) => {
                 if let Some(keys) = self.on_node(node, |node| node.snapshot()) {
                     self.snapshots[node] = keys;
@@ -245,14 +251,15 @@ impl Director {
         self.on_node(node, admitted).flatten() == Some(true)
     }
 
-    /// Whether fewer than a majority would be unrepaired if `node` lost its data. From the start of
-    /// a swap, node 0 and the spare together count as one node that is never repaired.
+    /// Whether `node` can lose its data within the run's premise: fewer than a majority unrepaired.
+    /// From the start of a swap, node 0 and the spare count as one node that is never repaired.
     pub fn may_lose(&self, node: usize) -> bool {
         let nodes = self.stage.scenario.nodes;
         let sound = |other| !(self.swapping && other == 0) && self.is_repaired(other);
         let others = (0..nodes).filter(|&other| other != node % nodes);
         let sound_others = others.filter(|&other| sound(other)).count();
         nodes - sound_others < self.majority()
+            || self.stage.scenario.premise == Premise::MajorityLoss
     }
 
     /// Records a fault that begins now and ends at `until`.

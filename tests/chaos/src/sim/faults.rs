@@ -34,8 +34,10 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    /// The kinds that keep the clock bound. The most telling come twice.
-    pub const ALL: [Self; 16] = [
+    pub const FORGETTING: [Self; 3] = [Self::Flush, Self::Restart, Self::RestartFromSnapshot];
+
+    /// The kinds that keep the clock bound.
+    pub const ALL: [Self; 14] = [
         Self::Restart,
         Self::RestartFromSnapshot,
         Self::Flush,
@@ -49,8 +51,6 @@ impl Kind {
         Self::Reset,
         Self::StallClient,
         Self::KillClient,
-        Self::Ambush,
-        Self::Ambush,
         Self::Ambush,
     ];
 }
@@ -167,9 +167,10 @@ impl Director {
         self.lasts(name, Target::Link { client, node }, until);
     }
 
-    /// Leaves each client a bare majority of its own.
-    fn partition(&mut self, until: Millis) {
-        for client in 0..self.clients.len() {
+    /// Leaves each client a bare majority of its own. One may be spared, so that repairs go on.
+    pub(super) fn partition(&mut self, until: Millis) {
+        let spared = self.dice.random_range(0..=self.clients.len());
+        for client in (0..self.clients.len()).filter(|&client| client != spared) {
             let mut nodes = self.clients[client].list.clone();
             nodes.shuffle(&mut self.dice);
             for &node in &nodes[self.majority()..] {

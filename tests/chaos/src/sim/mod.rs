@@ -34,7 +34,7 @@ use rand::SeedableRng;
 use crate::check::Violation;
 use crate::history::{History, What};
 use director::Director;
-pub use scenario::Clocks;
+pub use scenario::Premise;
 use scenario::{Dice, Scenario};
 use stage::{Stage, panic_message};
 pub use transcript::Exchange;
@@ -44,8 +44,8 @@ pub use transcript::Exchange;
 pub struct Simulation {
     /// Decides everything.
     pub seed: u64,
-    /// Whether the clock bound holds.
-    pub clocks: Clocks,
+    /// Which conditions of the promise hold.
+    pub premise: Premise,
     /// Whether to keep every command and reply. The run is the same either way.
     pub transcribe: bool,
 }
@@ -67,10 +67,10 @@ pub struct Run {
 
 impl Simulation {
     /// The run of `seed`, with no transcript.
-    pub fn new(seed: u64, clocks: Clocks) -> Self {
+    pub fn new(seed: u64, premise: Premise) -> Self {
         Self {
             seed,
-            clocks,
+            premise,
             transcribe: false,
         }
     }
@@ -85,7 +85,7 @@ impl Simulation {
             .expect("a runtime starts");
         let _inside = runtime.enter();
         let mut dice = Dice::seed_from_u64(self.seed);
-        let scenario = Scenario::draw(self.seed, self.clocks, &mut dice);
+        let scenario = Scenario::draw(self.seed, self.premise, &mut dice);
         let stage = Arc::new(Stage::new(scenario, Dice::from_rng(&mut dice)));
         stage.network.lock().transcript = self.transcribe.then(Vec::new);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::clock::Millis;
 use super::director::Director;
-use super::scenario::{Clocks, SKEW, Scenario};
+use super::scenario::{Premise, SKEW, Scenario};
 use crate::check::{Expect, Fairness, Rule, Violation, check};
 use crate::history::{History, What};
 
@@ -27,7 +27,7 @@ pub(super) async fn play(director: &mut Director) {
         director.run_until(last).await;
     }
     stage.note(What::Calm);
-    if stage.scenario.clocks == Clocks::Bounded {
+    if stage.scenario.premise != Premise::BrokenClocks {
         recover(director).await;
         wind_down(director).await;
     }
@@ -127,14 +127,13 @@ fn recovery(scenario: &Scenario) -> Millis {
 }
 
 pub(super) fn judge(history: &History, scenario: &Scenario) -> Vec<Violation> {
-    let bounded = scenario.clocks == Clocks::Bounded;
     let fairness = Fairness {
         settle: Duration::from_secs(1),
         grace: Duration::from_millis(100),
         overtakes: 2,
     };
     let expect = Expect {
-        exclusion: bounded,
+        exclusion: scenario.premise == Premise::Kept,
         clients: scenario.client_clocks.len(),
         recovery: Duration::from_millis(recovery(scenario)),
         fairness: scenario.nodes_agree_on_time().then_some(fairness),
@@ -143,6 +142,12 @@ pub(super) fn judge(history: &History, scenario: &Scenario) -> Vec<Violation> {
         min_faults: 0,
     };
     let mut violations = check(history, &expect);
-    violations.retain(|broken| bounded || !matches!(broken.rule, Rule::Recovery | Rule::Fairness));
+    let excused: &[Rule] = match scenario.premise {
+        Premise::Kept => &[],
+        Premise::BrokenClocks => &[Rule::Recovery, Rule::Fairness],
+        // Tokens then rest on the clocks alone, and these may be seconds apart.
+        Premise::MajorityLoss => &[Rule::Fencing, Rule::LostUpdate],
+    };
+    violations.retain(|broken| !excused.contains(&broken.rule));
     violations
 }

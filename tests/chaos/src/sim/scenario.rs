@@ -26,19 +26,21 @@ pub(super) const SKEW: u64 = 3;
 /// A day in 2026, in seconds since 1970.
 const TODAY: u64 = 1_790_000_000;
 
-/// Whether a run keeps the clock bound on which mutual exclusion rests.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Clocks {
-    /// They drift up to the allowance, and may show different times. Every rule is checked.
-    Bounded,
-    /// They run at any rate, and those of nodes jump. Only fencing is checked.
-    Broken,
+/// Whether a run keeps the two conditions on which mutual exclusion rests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Premise {
+    /// Clocks drift up to the allowance, and a majority never forgets. Every rule is checked.
+    Kept,
+    /// Clocks run at any rate, and those of nodes jump. Only fencing is checked.
+    BrokenClocks,
+    /// Any number of nodes forget at once. Only recovery is checked.
+    MajorityLoss,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Scenario {
     pub seed: u64,
-    pub clocks: Clocks,
+    pub premise: Premise,
     /// The length of a client's list. There is one more server, to swap in.
     pub nodes: usize,
     pub node_clocks: Vec<Clock>,
@@ -55,6 +57,8 @@ pub(super) struct Scenario {
     /// The longest pause between two faults.
     pub fault_gap: Millis,
     pub longest_fault: Millis,
+    /// Whether some clients are cut off from a minority throughout the storm.
+    pub standing_partition: bool,
     /// No fault begins after this time.
     pub storm: Millis,
     /// The least time for which the clients carry on after the last fault.
@@ -62,24 +66,15 @@ pub(super) struct Scenario {
 }
 
 impl Scenario {
-    pub fn draw(seed: u64, clocks: Clocks, dice: &mut Dice) -> Self {
+    pub fn draw(seed: u64, premise: Premise, dice: &mut Dice) -> Self {
         let nodes = pick(dice, &[3, 3, 3, 4, 5]);
-        let skew = pick(
-            dice,
-            &[
-                0,
-                if clocks == Clocks::Bounded {
-                    SKEW
-                } else {
-                    3_600
-                },
-            ],
-        );
-        let node_clocks = (0..=nodes).map(|_| clock(dice, clocks, skew)).collect();
+        let broken_clocks = premise == Premise::BrokenClocks;
+        let skew = pick(dice, &[0, if broken_clocks { 3_600 } else { SKEW }]);
+        let node_clocks = (0..=nodes).map(|_| clock(dice, premise, skew)).collect();
         let clients = pick(dice, &[2, 3, 3, 4]);
-        let client_clocks = (0..clients).map(|_| clock(dice, clocks, 3_600)).collect();
+        let client_clocks = (0..clients).map(|_| clock(dice, premise, 3_600)).collect();
         // Wrong clocks make two holders only when leases run out, so those runs have short ones.
-        let short_ttl = if clocks == Clocks::Broken {
+        let short_ttl = if broken_clocks {
             80
         } else {
             pick(dice, &[150, 400, 1_000])
@@ -107,13 +102,19 @@ impl Scenario {
         };
         let mut kinds = Kind::ALL.to_vec();
         kinds.retain(|_| dice.random());
-        kinds.push(Kind::Partition);
-        if clocks == Clocks::Broken {
-            kinds.extend([Kind::ClockJump; 2]);
+        kinds.extend([Kind::Partition, Kind::Ambush, pick(dice, &Kind::FORGETTING)]);
+        match premise {
+            Premise::Kept => {}
+            Premise::BrokenClocks => kinds.extend([Kind::ClockJump; 2]),
+            Premise::MajorityLoss => {
+                // Lists that differ are promised nothing at a founding.
+                kinds.retain(|&kind| kind != Kind::Swap);
+                kinds.extend(Kind::FORGETTING.repeat(2));
+            }
         }
         Self {
             seed,
-            clocks,
+            premise,
             nodes,
             node_clocks,
             client_clocks,
@@ -127,6 +128,7 @@ impl Scenario {
             kinds,
             fault_gap: pick(dice, &[60, 200, 500]),
             longest_fault: pick(dice, &[100, short_ttl, short_ttl * 2]),
+            standing_partition: dice.random_ratio(1, 3),
             storm: if crowded { 1_000 } else { 800 },
             calm: if skew == 0 && !crowded && dice.random_ratio(1, 16) {
                 2_000
@@ -149,10 +151,12 @@ pub(super) fn pick<T: Copy>(dice: &mut Dice, choices: &[T]) -> T {
 }
 
 /// A clock that is up to `skew` seconds ahead.
-fn clock(dice: &mut Dice, clocks: Clocks, skew: u64) -> Clock {
-    let rate = match clocks {
-        Clocks::Bounded => pick(dice, &[1_000_000 - DRIFT, 1_000_000, 1_000_000 + DRIFT]),
-        Clocks::Broken => pick(dice, &[300_000, 900_000, 1_000_000, 1_100_000, 3_000_000]),
+fn clock(dice: &mut Dice, premise: Premise, skew: u64) -> Clock {
+    let rate = match premise {
+        Premise::Kept | Premise::MajorityLoss => {
+            pick(dice, &[1_000_000 - DRIFT, 1_000_000, 1_000_000 + DRIFT])
+        }
+        Premise::BrokenClocks => pick(dice, &[300_000, 900_000, 1_000_000, 1_100_000, 3_000_000]),
     };
     let seconds = TODAY + dice.random_range(0..=skew);
     Clock {

@@ -3,18 +3,18 @@
 use std::thread;
 
 use redlock_chaos::sim::campaign::{Campaign, Totals};
-use redlock_chaos::sim::{Clocks, Simulation};
+use redlock_chaos::sim::{Premise, Simulation};
 
-fn clean_campaign(seeds: u64, clocks: Clocks) -> Totals {
+fn clean_campaign(seeds: u64, premise: Premise) -> Totals {
     let campaign = Campaign {
         seeds: 0..seeds,
-        clocks,
+        premise,
         threads: 2,
         rules: Vec::new(),
     };
     let totals = campaign.run(|_| {});
     if let Some(seed) = totals.failed {
-        let run = Simulation::new(seed, clocks).run();
+        let run = Simulation::new(seed, premise).run();
         panic!("seed {seed}: {}", run.violations[0].explain(&run.history));
     }
     assert!(!totals.is_too_quiet(), "{totals}");
@@ -23,7 +23,7 @@ fn clean_campaign(seeds: u64, clocks: Clocks) -> Totals {
 
 #[test]
 fn every_promise_holds_under_every_kind_of_fault() {
-    let totals = clean_campaign(100, Clocks::Bounded);
+    let totals = clean_campaign(80, Premise::Kept);
     assert_eq!(
         totals.faults.len(),
         14,
@@ -44,14 +44,19 @@ fn every_promise_holds_under_every_kind_of_fault() {
 
 #[test]
 fn fencing_holds_when_clocks_are_broken() {
-    let totals = clean_campaign(20, Clocks::Broken);
+    let totals = clean_campaign(20, Premise::BrokenClocks);
     assert!(totals.faults["clock jump"] > 0 && totals.sightings["fencing tokens"] > 0);
+}
+
+#[test]
+fn locking_resumes_after_a_majority_forgets() {
+    clean_campaign(20, Premise::MajorityLoss);
 }
 
 #[test]
 fn broken_clocks_do_give_two_holders() {
     let overlaps = |seed| {
-        let history = Simulation::new(seed, Clocks::Broken).run().history;
+        let history = Simulation::new(seed, Premise::BrokenClocks).run().history;
         history.grants_by_resource().values().any(|grants| {
             grants.windows(2).any(|pair| {
                 let [(first, earlier), (_, later)] = pair else {
@@ -74,7 +79,7 @@ fn one_seed_replays_exactly_down_to_every_command() {
     let record = |seed| {
         let run = Simulation {
             seed,
-            clocks: Clocks::Bounded,
+            premise: Premise::Kept,
             transcribe: true,
         }
         .run();

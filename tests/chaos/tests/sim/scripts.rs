@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use redlock_chaos::sim::node::digest;
-use redlock_chaos::sim::{Clocks, Exchange, Simulation};
+use redlock_chaos::sim::{Exchange, Premise, Simulation};
 
 use crate::twins::Twins;
 
@@ -33,7 +33,7 @@ fn evaluate(twins: &mut Twins, source: &[u8], rest: &[Vec<u8>], now: Duration) -
 fn replay(seed: u64, twins: &mut Twins, now: &mut Duration) -> BTreeSet<String> {
     let run = Simulation {
         seed,
-        clocks: Clocks::Bounded,
+        premise: Premise::Kept,
         transcribe: true,
     }
     .run();
