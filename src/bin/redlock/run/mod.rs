@@ -33,6 +33,9 @@ use link::Link;
 
 /// The most time that a command gets between SIGTERM and the end of its lock.
 const LONGEST_GRACE: Duration = Duration::from_secs(10);
+/// How long the lease may outlast `--hold-at-most`. The command is ended by that limit, and the lock
+/// is released only once it is gone, which on a busy machine can take a moment longer.
+const KILL_ALLOWANCE: Duration = Duration::from_secs(2);
 
 /// Acts as the warden or the launcher, if this process was started as one.
 pub fn inner_process() -> Option<Outcome> {
@@ -45,6 +48,11 @@ pub fn inner_process() -> Option<Outcome> {
 }
 
 pub async fn run(client: &Client, job: &Job) -> Outcome {
+    if job.hold_at_most.is_some_and(|most| most.is_zero() || Some(most) < job.hold_at_least) {
+        return Err(Failure::usage(
+            "--hold-at-most must be more than zero, and no less than --hold-at-least",
+        ));
+    }
     let redlock = client.connect()?;
     let mut link = Link::start(&job.command)?;
     let outcome = tokio::select! {
@@ -72,7 +80,7 @@ fn request(redlock: &Redlock, job: &Job) -> Acquire {
     request
         .wait_at_most(patience.unwrap_or(Duration::MAX))
         .hold_at_least(job.hold_at_least.unwrap_or_default())
-        .hold_at_most(job.hold_at_most.unwrap_or(Duration::MAX))
+        .hold_at_most(job.hold_at_most.unwrap_or(Duration::MAX).saturating_add(KILL_ALLOWANCE))
 }
 
 async fn acquire(redlock: &Redlock, job: &Job) -> Result<(Guard, u64), Error> {
@@ -136,14 +144,14 @@ async fn hold(
     // Renewal begins with two thirds of the TTL left, so it has a third to succeed in.
     let at_most = job.hold_at_most.unwrap_or(Duration::MAX);
     let grace = LONGEST_GRACE.min(job.ttl / 3).min(at_most / 10);
-    let began = now();
-    link.orders.send(Order::Start { token, grace, valid_until: valid_until(&guard) });
+    let limit = now().saturating_add(at_most);
+    link.orders.send(Order::Start { token, grace, valid_until: valid_until(&guard, limit) });
     let cause = || match guard.validity() {
-        left if now() - began + left + grace >= at_most => "--hold-at-most is reached".into(),
+        _ if now() + grace >= limit => "--hold-at-most is reached".into(),
         Duration::ZERO => "the lock is lost".into(),
         left => format!("the lock was not renewed in time, and has {} left", brief(left)),
     };
-    let mut upkeep = Box::pin(keep_informed(redlock, job, link.orders.clone(), &guard));
+    let mut upkeep = Box::pin(keep_informed(redlock, job, link.orders.clone(), &guard, limit));
     let end = loop {
         let report = tokio::select! {
             biased;
@@ -173,8 +181,8 @@ async fn hold(
 }
 
 /// The clock is read first, so that a stall in between can only make the result too early.
-fn valid_until(guard: &Guard) -> Duration {
-    now() + guard.validity()
+fn valid_until(guard: &Guard, limit: Duration) -> Duration {
+    limit.min(now() + guard.validity())
 }
 
 /// Tells the warden of each renewal, and of a loss.
@@ -183,10 +191,11 @@ async fn keep_informed(
     job: &Job,
     orders: link::Orders,
     guard: &Guard,
+    limit: Duration,
 ) -> Infallible {
     let period = (job.ttl / 16).min(Duration::from_secs(1));
     while tokio::time::timeout(period, guard.lost()).await.is_err() {
-        let until = valid_until(guard);
+        let until = valid_until(guard, limit);
         if !guard.validity().is_zero() {
             orders.send(Order::ValidUntil(until));
         }
