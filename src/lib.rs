@@ -76,6 +76,8 @@ pub use token::{Holder, Mode};
 /// Has the tests compile the examples in the manual.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
     #[doc = include_str!("../docs/migrating.md")]
