@@ -30,6 +30,8 @@ use crate::settings::BRIEFLY;
 
 /// How long the first round waits for the other nodes once a majority has answered.
 const FIRST_ROUND_GRACE: Duration = Duration::from_millis(3);
+/// The steps in which a call waits for a majority, so that it can tell when it has overslept.
+const NAP: Duration = Duration::from_millis(100);
 
 /// Back-pressure: bounds how many keys have a round in progress.
 pub(crate) struct Lane(Semaphore);
@@ -115,7 +117,7 @@ impl Cluster {
     }
 
     async fn await_majority(&self, mut deadline: Duration) -> Result<Arc<View>> {
-        let (settings, began) = (&self.shared.settings, self.shared.now());
+        let (settings, mut began) = (&self.shared.settings, self.shared.now());
         loop {
             let view = self.view();
             if view.has_majority() {
@@ -147,7 +149,11 @@ impl Cluster {
             if left.is_zero() || view.is_hopeless() {
                 return Err(self.no_quorum(&view, &[]));
             }
-            let _ = timeout(left, self.changed(&view)).await;
+            let (nap, asleep) = (left.min(NAP), self.shared.now());
+            let _ = timeout(nap, self.changed(&view)).await;
+            // Time in which this process did not run says nothing about the nodes.
+            let stalled = self.shared.now().saturating_sub(asleep + nap + NAP);
+            (began, deadline) = (began + stalled, deadline.saturating_add(stalled));
             if recovering {
                 // Marks are seen to change one at a time, so the next view may look like an outage.
                 deadline = deadline.max((self.shared.now() + BRIEFLY).min(began + patience));

@@ -108,7 +108,7 @@ fn jobs(core: &Arc<Core>) -> FuturesUnordered<BoxFuture<'static, ()>> {
     #[cfg(feature = "metrics")]
     job(|core| core.cluster.report_health().boxed());
     job(|core| core.keep_leases().boxed());
-    job(|core| core.recheck_after_loss().boxed());
+    job(|core| core.follow_voters().boxed());
     job(|core| core.closed.wait().then(|()| core.cluster.drain()).boxed());
     jobs
 }

@@ -11,7 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::engine::Core;
-use super::{Lease, Phase, State};
+use super::{Lease, Part, Phase, State};
+use crate::quorum::NodeSet;
 
 /// How long after a grant the nodes that lack the key get it. Shorter holds never pay for this.
 const FILL_IN_AFTER: Duration = Duration::from_millis(25);
@@ -156,22 +157,36 @@ impl Core {
         }
     }
 
-    /// Asks about every lease, fixed ones too, whenever a majority of nodes has lost data.
-    pub(super) async fn recheck_after_loss(&self) {
-        let mut known = None;
+    /// Follows the voters. Nodes that join get the leases that they lack, and after a majority has
+    /// lost data every lease is checked, fixed ones too.
+    pub(super) async fn follow_voters(&self) {
+        let (mut known, mut voters) = (None, NodeSet::default());
         loop {
             let view = self.cluster.view();
-            if let Some(deployment) = view.deployment()
-                && known.replace(deployment) != Some(deployment)
-            {
-                let leases: Vec<_> = self.schedule.queue.lock().leases.values().cloned().collect();
-                for lease in leases {
-                    let mut state = lease.state.lock();
-                    state.chores.in_doubt = true;
-                    self.schedule.plan(&lease, &mut state);
+            if let Some(deployment) = view.deployment() {
+                let refounded = known.replace(deployment) != Some(deployment);
+                let joined = view.voters() - std::mem::replace(&mut voters, view.voters());
+                if refounded || !joined.is_empty() {
+                    self.revisit(refounded, joined);
                 }
             }
             self.cluster.changed(&view).await;
+        }
+    }
+
+    fn revisit(&self, refounded: bool, joined: NodeSet) {
+        let lacking = |part: &Part| !(joined - part.claim.holding()).is_empty();
+        let affected = |lease: &&Arc<Lease>| refounded || lease.parts.iter().any(lacking);
+        let leases: Vec<_> =
+            self.schedule.queue.lock().leases.values().filter(affected).cloned().collect();
+        for lease in leases {
+            let mut state = lease.state.lock();
+            if refounded {
+                state.chores.in_doubt = true;
+            } else {
+                state.chores.filled_in = false;
+            }
+            self.schedule.plan(&lease, &mut state);
         }
     }
 }

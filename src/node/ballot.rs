@@ -125,7 +125,8 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Blocker {
     /// The newest entry on the key, or another library's value, and when the first entry expires.
-    Entry { value: String, left: Duration },
+    /// Nodes with the same few entries give the same `checksum`.
+    Entry { value: String, left: Duration, checksum: i64 },
     /// Something that is nobody's lock.
     Data,
     /// A tombstone for the caller's token.

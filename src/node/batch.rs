@@ -305,12 +305,13 @@ fn read_vote(reply: Value) -> Vote {
                 return Vote::Yes(number);
             }
         }
-        Value::Array(pair) => {
-            if let [Value::BulkString(value), Value::Int(ms)] = &pair[..] {
+        Value::Array(parts) => {
+            if let [Value::BulkString(value), Value::Int(ms), Value::Int(checksum)] = &parts[..] {
                 return Vote::No(Some(u64::try_from(*ms).map_or(Blocker::Data, |ms| {
                     Blocker::Entry {
                         value: String::from_utf8_lossy(value).into_owned(),
                         left: Duration::from_millis(ms),
+                        checksum: *checksum,
                     }
                 })));
             }

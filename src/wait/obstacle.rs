@@ -15,7 +15,7 @@ pub(super) struct Obstacle {
     pub position: usize,
     /// The value that the most nodes reported.
     pub value: String,
-    /// Whether a majority reported it, so that it is no mere split vote.
+    /// Whether a majority reported it, in the same company, so that it is no mere split vote.
     pub certain: bool,
     /// Whether it is another library's, whose release wakes nobody.
     pub foreign: bool,
@@ -40,12 +40,13 @@ impl Obstacle {
             let resource = || names.resource(&wish.keys[*position]);
             let entries = || {
                 votes.blockers.iter().filter_map(|blocker| match blocker {
-                    Blocker::Entry { value, left } => Some((value, *left)),
+                    Blocker::Entry { value, left, checksum } => Some(((value, *checksum), *left)),
                     _ => None,
                 })
             };
-            let count = |value: &String| entries().filter(|(other, _)| *other == value).count();
-            let Some((value, _)) = entries().max_by_key(|(value, _)| count(value)) else {
+            let count = |seen| entries().filter(|(other, _)| *other == seen).count();
+            let Some((seen @ (value, _), _)) = entries().max_by_key(|(seen, _)| count(*seen))
+            else {
                 if votes.blockers.contains(&Blocker::Data) && votes.problems.is_empty() {
                     return Err(Error::NotALock { resource: resource() });
                 }
@@ -61,7 +62,7 @@ impl Obstacle {
             let obstacle = Self {
                 position: *position,
                 value: value.clone(),
-                certain: count(value) >= majority(votes.tally.nodes),
+                certain: count(seen) >= majority(votes.tally.nodes),
                 foreign: entry.is_none(),
                 holder: entry.and_then(|entry| entry.holder()),
                 expires_in: entries().map(|(_, left)| left).min().unwrap_or_default(),

@@ -13,7 +13,8 @@ async fn first_contact_admits_every_node_that_answers() {
     let nodes = Nodes::start(5);
     let redlock = Redlock::new(nodes.urls()).unwrap();
     let _guard = ok(redlock.try_lock("r", HOUR)).await;
-    eventually("all are in", async || nodes.iter().all(is_in)).await;
+    until_everywhere(&nodes, "r").await;
+    assert!(nodes.iter().all(is_in));
 }
 
 #[tokio::test]
@@ -142,4 +143,14 @@ async fn a_founding_that_takes_long_is_not_reported_as_an_outage() {
     links.delay(ms(200));
     let redlock = patient().outage_timeout(HOUR).build(links.urls()).unwrap();
     let _guard = ok(redlock.try_lock("r", HOUR)).await;
+}
+
+#[tokio::test]
+async fn a_process_that_stalls_during_first_contact_does_not_blame_the_nodes() {
+    let nodes = Nodes::start(5);
+    let redlock = Redlock::new(nodes.urls()).unwrap();
+    let mut first = redlock.try_lock("a", HOUR).into_future();
+    assert!(futures::FutureExt::now_or_never(&mut first).is_none());
+    std::thread::sleep(ms(1500));
+    first.await.unwrap().release().await.unwrap();
 }

@@ -284,9 +284,9 @@ async fn a_lease_won_on_a_bare_majority_spreads_and_outlives_those_nodes() {
     let (redlock, links) = linked(&nodes).await;
     links.reach_only(&[0, 1, 2]);
     until_voting(&redlock, 3).await;
-    let guard = ok(redlock.lock("r", 2 * SECOND)).await;
+    let guard = ok(redlock.lock("r", HOUR).fixed()).await;
     links.restore();
     until_everywhere(&nodes, "r").await;
     nodes[..2].iter().for_each(|node| node.kill());
-    ok(guard.extend(HOUR)).await;
+    ok(guard.extend(2 * HOUR)).await;
 }

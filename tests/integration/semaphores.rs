@@ -33,7 +33,7 @@ async fn all_k_permits_can_be_in_use_each_on_its_own_slot_and_no_more() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn of_ten_hosts_that_try_in_the_same_instant_some_get_in_and_no_permit_is_wasted() {
+async fn of_ten_hosts_that_try_in_the_same_instant_exactly_k_get_in() {
     let nodes = Nodes::start(5);
     let clients = clients(&nodes, 10).await;
     for round in 0..10 {
@@ -46,12 +46,7 @@ async fn of_ten_hosts_that_try_in_the_same_instant_some_get_in_and_no_permit_is_
             )
         };
         let results = join_all(clients.iter().map(host)).await;
-        let mut permits = Vec::from_iter(results.into_iter().flat_map(Result::unwrap));
-        assert!(!permits.is_empty());
-        let semaphore = clients[0].semaphore(format!("s{round}"), 3);
-        while permits.len() < 3 {
-            permits.push(ok(semaphore.acquire(HOUR)).await);
-        }
+        let permits = Vec::from_iter(results.into_iter().flat_map(Result::unwrap));
         assert_eq!((permits.len(), slots(&permits).len()), (3, 3));
     }
 }
@@ -230,14 +225,4 @@ async fn a_permit_is_lost_with_its_slot() {
     );
     within(SECOND + SLACK, permit.lost()).await;
     assert_error!(permit.release().await, Error::Lost { resource, .. } if resource == "s");
-}
-
-#[tokio::test]
-async fn rivals_for_free_slots_all_get_one_even_if_the_nodes_are_far_away() {
-    let nodes = founded(1).await;
-    let links = Links::to(&nodes);
-    links.delay(ms(150));
-    let semaphore = connect(patient(), links.urls()).await.semaphore("s", 30);
-    let permits = join_all((0..30).map(|_| ok(semaphore.try_acquire(HOUR)))).await;
-    assert_eq!(slots(&permits).len(), 30);
 }

@@ -133,10 +133,7 @@ pub async fn linked(nodes: &Nodes) -> (Redlock, Links) {
 pub async fn distant(nodes: &Nodes) -> (Redlock, Links) {
     let links = Links::to(nodes);
     links.delay(ms(5));
-    let redlock = connect(patient(), links.urls()).await;
-    // This round trip follows the first heartbeat, by which the client learns the distance.
-    redlock.shutdown().await;
-    (redlock, links)
+    (connect(patient(), links.urls()).await, links)
 }
 
 /// Settings under which a call that waited for a silent node would outlast any test.

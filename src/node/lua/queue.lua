@@ -56,11 +56,16 @@ local function dequeue(lock, ticket)
   call('DEL', alive(ticket))
 end
 
--- A refusal: { the newest entry, the milliseconds until the first expires }, or { '', -1 } for data.
+-- A refusal: { the newest entry, the milliseconds until the first expires or -1 for data, a checksum
+-- of a small set's entries }.
 local function blocker(lock)
-  if lock.data then return { '', -1 } end
-  if not lock.set then return { lock.value or '', lock.ttl or 0 } end
+  if lock.data then return { '', -1, 0 } end
+  if not lock.set then return { lock.value or '', lock.ttl or 0, 0 } end
   local first = call('ZRANGE', lock.set, 0, 0, 'WITHSCORES')[2] or now()
-  return { call('ZRANGE', lock.set, -1, -1)[1] or '', math.max(first - now(), 0) }
+  local sum = 0
+  for _, entry in ipairs(count(lock) <= 32 and call('ZRANGE', lock.set, 0, -1) or {}) do
+    sum = sum + tonumber(string.sub(id_of(entry), -6), 16)
+  end
+  return { call('ZRANGE', lock.set, -1, -1)[1] or '', math.max(first - now(), 0), sum }
 end
 
