@@ -8,6 +8,7 @@ mod stage;
 
 use std::io;
 
+use redis::AsyncConnectionConfig;
 use redlock::{Error, Redlock};
 use seller::{Result, Seller, take_payment};
 
@@ -22,9 +23,15 @@ fn main() -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn play(role: &str, shop: &str, nodes: &[String]) -> Result<()> {
     let shop = redis::Client::open(shop)?;
+    // The default of half a second is too short for a busy machine.
+    let patient = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None);
     let mut seller = Seller {
         redlock: Redlock::new(nodes)?,
-        shop: shop.get_multiplexed_async_connection().await?,
+        shop: shop
+            .get_multiplexed_async_connection_with_config(&patient)
+            .await?,
     };
     await_cue();
     match role {

@@ -15,7 +15,7 @@ pub struct Usage {
 }
 
 /// Each measure's name, and how much it may grow. Memory moves by a few pages as buffers reach
-/// their working size; a leak of 32 bytes a grant would pass this bound in a 30-minute soak.
+/// their working size; a leak of 40 bytes a grant would exceed this in a 30-minute soak.
 const MEASURES: [(&str, u64); 3] = [("memory, KiB", 256), ("tasks", 0), ("sockets", 0)];
 
 impl Usage {
