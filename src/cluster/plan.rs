@@ -145,7 +145,9 @@ fn seat(view: &View, roster: &Roster, node: usize, sources: usize, age: Duration
     let seat = (0..roster.seats.len())
         .filter(|&seat| !occupied(seat) && !promised(seat))
         .min_by_key(unlikeness)?;
-    if former_seat(roster, seen) == Some(seat) && age < TRUCE {
+    // A node that forgot twice in a row can lose a bid to its own dead incarnation: no rival.
+    let own_ghost = cause != Cause::Displaced && roster.seats[seat].address == seen.address;
+    if former_seat(roster, seen) == Some(seat) && age < TRUCE && !own_ghost {
         return None;
     }
     let generation = roster.seats[seat].generation.saturating_add(1);
@@ -154,4 +156,36 @@ fn seat(view: &View, roster: &Roster, node: usize, sources: usize, age: Duration
         cause,
         bid: Some(Bid { deployment: roster.deployment, seat, generation }),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::mark::Mark;
+    use super::*;
+    use crate::node::{Facts, Link, Sighting};
+
+    /// The plan for nodes a, b and c, when c has just lost its bid to a node at `winner`.
+    fn plan_after_losing_to(winner: &str) -> Vec<Step> {
+        let seats = [(0, 1, "a"), (0, 2, "b"), (1, 9, winner)];
+        let seats = seats.map(|(generation, nonce, at)| (generation, nonce, at.into()).into());
+        let roster = Roster { deployment: 7, seats: seats.into() };
+        let links = [("a", 1), ("b", 2), ("c", 3)].map(|(address, nonce)| {
+            let bid = Some(Bid { deployment: 7, seat: 2, generation: 1 });
+            let out = Mark::out(3, nonce, &Facts::default(), 0, Cause::Empty, bid);
+            let mark = if address == "c" { out } else { out.admitted(roster.clone()) };
+            let (facts, mark) = (Facts::default(), mark.to_bytes().into());
+            (address, Link::Up(Sighting { facts, mark, stamp: nonce }))
+        });
+        plan(&View::new(1, links.into_iter()), Duration::ZERO, |_| Duration::ZERO)
+    }
+
+    #[test]
+    fn a_node_keeps_a_truce_with_a_rival_but_not_with_its_own_earlier_incarnation() {
+        assert_eq!(plan_after_losing_to("d"), []);
+        let bid = Some(Bid { deployment: 7, seat: 2, generation: 2 });
+        assert_eq!(
+            plan_after_losing_to("c"),
+            [Step::MarkOut { node: 2, cause: Cause::Empty, bid }]
+        );
+    }
 }
