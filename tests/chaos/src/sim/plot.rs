@@ -10,7 +10,10 @@ use crate::check::{Expect, Fairness, Rule, Violation, check};
 use crate::history::{History, What};
 
 /// How long after the last fault every node must vote again.
-const REPAIR: Millis = 4_000;
+const REPAIR: Millis = 2_000;
+
+/// How much longer a swap may take: a node that has lost its seat leaves it alone for so long.
+const TRUCE: Millis = 2_000;
 
 /// How long a ticket outlives its waiter, at most.
 const TICKET: Millis = 1_500;
@@ -45,14 +48,15 @@ async fn recover(director: &mut Director) {
         .all(|client| client.list[0] == first);
     let nodes = director.clients[0].list[usize::from(!agreed)..].to_vec();
     let unrepaired = |director: &Director| nodes.iter().find(|&&node| !director.is_repaired(node));
-    if !wait(director, calm + REPAIR, |director| {
+    let limit = REPAIR + if director.swapping { TRUCE } else { 0 };
+    if !wait(director, calm + limit, |director| {
         unrepaired(director).is_none()
     })
     .await
     {
         let node = unrepaired(director).expect("the wait ended for want of a node");
         stage.note(What::Unexpected(format!(
-            "node {node} is not repaired {REPAIR} ms after the last fault"
+            "node {node} is not repaired {limit} ms after the last fault"
         )));
     }
     wait(director, calm + bound, |_| {
@@ -122,6 +126,7 @@ fn leftovers(director: &Director) -> Vec<What> {
 fn recovery(scenario: &Scenario) -> Millis {
     let tasks = (scenario.client_clocks.len() * scenario.workers).div_ceil(scenario.teams) as u32;
     REPAIR
+        + TRUCE
         + SKEW * 1_000
         + (scenario.mix.long_ttl + scenario.mix.short_ttl * 2 * tasks).as_millis() as Millis
 }
