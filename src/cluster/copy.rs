@@ -18,6 +18,8 @@ use crate::token::Key;
 
 /// How long a client leads a repair after its last page, beyond a few round trips.
 const LEAD: Duration = Duration::from_millis(100);
+/// The longest lead. The last round trip measured may have spanned a whole partition.
+const LONGEST_LEAD: Duration = Duration::from_secs(1);
 /// The most entries in one write.
 const WRITES: usize = 200;
 
@@ -55,7 +57,8 @@ impl Copy<'_> {
         let (nodes, seen) = (&self.cluster.nodes, &self.view.nodes);
         let mut targets: Vec<u64> = self.targets.iter().map(|node| seen[node].nonce()).collect();
         targets.sort_unstable();
-        let saved = serde_json::from_slice::<Progress>(&self.lead(&[]).await?).ok();
+        let saved = self.lead(&[]).await?.ok_or(Problem::Repairing)?;
+        let saved = serde_json::from_slice::<Progress>(&saved).ok();
         let progress = saved
             .filter(|saved| saved.keep == self.keep && saved.targets == targets)
             .unwrap_or(Progress { keep: self.keep, targets, cursors: BTreeMap::new() });
@@ -115,23 +118,22 @@ impl Copy<'_> {
             cursor = Some(next);
             progress.lock().cursors.insert(seen.nonce(), next);
             let saved = serde_json::to_vec(&*progress.lock()).unwrap_or_default();
+            // Losing the lead is no reason to stop, or distant clients could take it from each
+            // other for ever.
             self.lead(&saved).await?;
         }
         Ok(())
     }
 
-    /// Takes or keeps the lead, and saves `progress`.
-    async fn lead(&self, progress: &[u8]) -> Result<Vec<u8>, Problem> {
+    /// Takes or keeps the lead, and saves `progress`. `None` if another client leads.
+    async fn lead(&self, progress: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
         let first = self
             .targets
             .iter()
             .min_by_key(|&node| self.view.nodes[node].nonce())
             .ok_or(Problem::Changed)?;
-        let life = LEAD + 8 * self.cluster.slowest(self.sources | self.targets);
-        self.cluster.nodes[first]
-            .lead(self.view.nodes[first].bytes(), life, progress)
-            .await?
-            .ok_or(Problem::Repairing)
+        let life = LONGEST_LEAD.min(LEAD + 8 * self.cluster.slowest(self.sources | self.targets));
+        self.cluster.nodes[first].lead(self.view.nodes[first].bytes(), life, progress).await
     }
 
     /// Brings the targets' entries for `keys` in line. A `second_look` only removes.

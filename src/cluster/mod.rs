@@ -218,11 +218,7 @@ impl Cluster {
     }
 
     fn slowest(&self, nodes: NodeSet) -> Duration {
-        nodes
-            .iter()
-            .filter_map(|node| self.nodes[node].timing().expected())
-            .max()
-            .unwrap_or_default()
+        nodes.iter().filter_map(|node| self.nodes[node].timing().latency).max().unwrap_or_default()
     }
 
     fn problem(&self, view: &View, node: usize) -> Option<Problem> {

@@ -75,20 +75,8 @@ pub(crate) struct Sighting {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Timing {
     pub latency: Option<Duration>,
-    /// The lowest latency so far.
-    pub quickest: Option<Duration>,
     /// Microseconds from the client's clock to the node's wall clock.
     pub offset: Option<i64>,
-}
-
-impl Timing {
-    /// How much longer than the quickest a round trip is taken to be, at most.
-    const LAG: Duration = Duration::from_millis(100);
-
-    /// The latency to plan with. The last one measured may span a whole partition.
-    pub fn expected(&self) -> Option<Duration> {
-        Some(self.latency?.min(self.quickest? + Self::LAG))
-    }
 }
 
 #[derive(Default)]
@@ -222,18 +210,5 @@ impl Node {
             queued.into_iter().for_each(|op| node.abandon(op, &Problem::Connecting));
         });
         async move { session::keep_connected(&node).await }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_round_trip_that_spans_a_partition_does_not_lengthen_a_repairers_lead() {
-        let ms = |ms| Some(Duration::from_millis(ms));
-        let expected = |latency, quickest| Timing { latency, quickest, offset: None }.expected();
-        assert_eq!(expected(ms(1_400), ms(1)), ms(101));
-        assert_eq!(expected(ms(320), ms(300)), ms(320));
     }
 }

@@ -103,7 +103,6 @@ impl Node {
         // Each round trip bounds the offset, so the estimate only improves.
         timing.offset = Some(timing.offset.unwrap_or(least.midpoint(most)).clamp(least, most));
         timing.latency = Some(now - sent);
-        timing.quickest = timing.quickest.into_iter().chain(timing.latency).min();
         Ok(now - sent)
     }
 }
