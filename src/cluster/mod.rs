@@ -146,7 +146,10 @@ impl Cluster {
                 Duration::ZERO
             };
             let left = deadline.max(began + patience).saturating_sub(self.shared.now());
-            if left.is_zero() || view.is_hopeless() {
+            // Just after a new founding, one node's stale mark can look like another deployment.
+            let may_pass = view.conflict == Some(Problem::MixedDeployments)
+                && self.warm.load(Ordering::Relaxed);
+            if left.is_zero() || view.is_hopeless() && !may_pass {
                 return Err(self.no_quorum(&view, &[]));
             }
             let (nap, asleep) = (left.min(NAP), self.shared.now());

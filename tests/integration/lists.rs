@@ -107,6 +107,21 @@ async fn a_list_that_mixes_two_deployments_is_refused_until_reset_joins_them() {
 }
 
 #[tokio::test]
+async fn a_working_client_rides_out_a_passing_glimpse_of_two_deployments() {
+    let (nodes, other) = (founded(3).await, founded(3).await);
+    let (redlock, links) = linked(&nodes).await;
+    links[2].retarget(other[0].port());
+    until_voting(&redlock, 0).await;
+    let mut waiting = redlock.lock("r", HOUR).into_future();
+    assert!(
+        tokio::time::timeout(ms(100), &mut waiting).await.is_err(),
+        "it gave up at once"
+    );
+    links.restore();
+    ok(ok(waiting).await.release()).await;
+}
+
+#[tokio::test]
 async fn reset_changes_the_number_of_nodes_and_keeps_the_locks() {
     let (nodes, more) = (Nodes::start(3), Nodes::start(2));
     let (old, links) = linked(&nodes).await;
