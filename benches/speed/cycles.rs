@@ -3,9 +3,11 @@
 use redlock::Redlock;
 use redlock_harness::{Nodes, Server};
 use rslock::LockManager;
+use tokio::time::timeout;
 
 use crate::measure::{
-    RUNS, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, table, until_voting,
+    RUN, RUNS, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, table,
+    until_voting,
 };
 use crate::{chart, floor};
 
@@ -75,11 +77,16 @@ pub fn faulty() {
                     healthy.push(cycles(&redlock, tasks).await.rate);
                     nodes[..count].iter().for_each(start);
                     ours.push(cycles(&redlock, tasks).await);
-                    theirs.push(peer_cycles(&peer, tasks).await);
+                    theirs.extend(timeout(3 * RUN, peer_cycles(&peer, tasks)).await);
                     nodes[..count].iter().for_each(end);
                     until_voting(&redlock, 5).await;
                 }
-                let (ours, theirs) = (Sample::median(&ours), Sample::median(&theirs));
+                let ours = Sample::median(&ours);
+                let theirs = if theirs.len() == 3 {
+                    Sample::median(&theirs).to_string()
+                } else {
+                    "stuck for over 2 s | |".into()
+                };
                 println!(
                     "| {count} {name} | {tasks} | {ours} | {:.0}% | {theirs} |",
                     100.0 * ours.rate / median(healthy)

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
 use redlock::Redlock;
+use tokio::task::JoinSet;
 
 /// The TTL of every lock, unless a section says otherwise.
 pub const TTL: Duration = Duration::from_secs(10);
@@ -92,7 +92,7 @@ where
     let (began, run) = (Instant::now(), rand::random::<u32>());
     let task = |task| {
         let (step, name) = (step.clone(), format!("bench:{run:08x}:{task}"));
-        tokio::spawn(async move {
+        async move {
             let (mut times, mut from) = (Vec::new(), Instant::now());
             while times.is_empty() || from < began + RUN {
                 step(name.clone()).await;
@@ -100,11 +100,11 @@ where
                 times.push(now - std::mem::replace(&mut from, now));
             }
             times
-        })
+        }
     };
-    let times = join_all((0..tasks).map(task)).await;
+    let times = (0..tasks).map(task).collect::<JoinSet<_>>().join_all().await;
     let elapsed = began.elapsed();
-    Sample::new(times.into_iter().flat_map(Result::unwrap).collect(), elapsed)
+    Sample::new(times.into_iter().flatten().collect(), elapsed)
 }
 
 /// One run of lock and awaited release.

@@ -134,8 +134,8 @@ impl Cluster {
                 self.warm.store(true, Ordering::Relaxed);
                 continue;
             }
-            let recovering =
-                view.is_recovering() && !settings.read_only && settings.restart_delay.is_zero();
+            let delayed = !settings.restart_delay.is_zero() && view.majority_lost();
+            let recovering = view.is_recovering() && !settings.read_only && !delayed;
             let patience = if recovering {
                 settings.outage_timeout.max(BRIEFLY)
             } else if (view.connecting() | view.answering()).len() >= view.majority()

@@ -51,7 +51,7 @@ pub(super) fn plan(
         let lost = view
             .select(|standing| matches!(standing, Standing::Out(Cause::Empty | Cause::Restarted)));
         let reset = !view.select(|standing| *standing == Standing::Out(Cause::Reset)).is_empty();
-        if reset || lost.iter().all(|node| age(node) >= restart_delay) {
+        if reset || !view.majority_lost() || lost.iter().all(|node| age(node) >= restart_delay) {
             steps.push(Step::Found);
         }
     }
@@ -177,6 +177,22 @@ mod tests {
             (address, Link::Up(Sighting { facts, mark, stamp: nonce }))
         });
         plan(&View::new(1, links.into_iter()), Duration::ZERO, |_| Duration::ZERO)
+    }
+
+    #[test]
+    fn restart_delay_holds_up_a_founding_only_if_a_majority_lost_data() {
+        let plan_for = |causes: [Cause; 3]| {
+            let links = ["a", "b", "c"].into_iter().zip(causes).zip(1..).map(
+                |((address, cause), nonce)| {
+                    let mark =
+                        Mark::out(3, nonce, &Facts::default(), 0, cause, None).to_bytes().into();
+                    (address, Link::Up(Sighting { facts: Facts::default(), mark, stamp: nonce }))
+                },
+            );
+            plan(&View::new(1, links), Duration::from_secs(60), |_| Duration::ZERO)
+        };
+        assert_eq!(plan_for([Cause::Empty, Cause::Displaced, Cause::Displaced]), [Step::Found]);
+        assert_eq!(plan_for([Cause::Empty, Cause::Restarted, Cause::Displaced]), []);
     }
 
     #[test]

@@ -171,9 +171,11 @@ impl Cluster {
         let still_in =
             view.select(|standing| matches!(standing, Standing::Stray | Standing::Seated(_)));
         if !still_in.is_empty() {
-            tracing::warn!(
-                "a majority of nodes lost data at once; locking resumes from what is left"
-            );
+            if view.majority_lost() {
+                tracing::warn!(
+                    "a majority of nodes lost data at once; locking resumes from what is left"
+                );
+            }
             let marks =
                 still_in.iter().map(|node| self.mark_out(view, node, Cause::Displaced, None));
             return join_all(marks).await.into_iter().collect();

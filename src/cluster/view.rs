@@ -186,29 +186,20 @@ impl View {
         }
     }
 
-    /// Whether the deployment must be founded, for the first time or again: a majority has lost
-    /// data, or every node answers and still too few vote.
-    pub(super) fn must_found(&self) -> bool {
+    /// Whether a majority is new or has lost data, so that a lease may have vanished.
+    pub(super) fn majority_lost(&self) -> bool {
         let lost = self.select(|standing| match standing {
             Standing::Forgetful(_) => true,
             Standing::Out(cause) => *cause != Cause::Displaced,
             _ => false,
         });
-        self.sources_needed().is_none() && (lost.len() >= self.majority() || self.all_answer())
+        lost.len() >= self.majority()
     }
 
-    /// Whether a majority is seated, or needs only to be admitted to finish a founding.
-    fn is_being_admitted(&self) -> bool {
-        let member = |seen: &Seen, roster: &Roster| match seen.standing {
-            Standing::Seated(_) => true,
-            Standing::Out(_) => {
-                roster.seat_of(seen.nonce()).is_some_and(|seat| roster.seats[seat].generation == 0)
-            }
-            _ => false,
-        };
-        self.rosters.first().is_some_and(|roster| {
-            self.nodes.iter().filter(|seen| member(seen, roster)).count() >= self.majority()
-        })
+    /// Whether the deployment must be founded, for the first time or again. Short of a majority's
+    /// loss, racing repairers can leave too few voters; if every node answers, nothing is missed.
+    pub(super) fn must_found(&self) -> bool {
+        self.sources_needed().is_none() && (self.majority_lost() || self.all_answer())
     }
 
     /// Whether the client is about to have a majority by its own repairs.
@@ -231,7 +222,7 @@ impl View {
             (Standing::Seated(_), _) => return None,
             (Standing::Absent(problem), _) | (_, Some(problem)) => problem.clone(),
             (Standing::Stray, _) => Problem::Displaced,
-            _ if delayed && self.must_found() => Problem::RestartDelay,
+            _ if delayed && self.majority_lost() => Problem::RestartDelay,
             _ if self.is_recovering() => Problem::Repairing,
             _ => Problem::AwaitingPeers,
         })
