@@ -202,6 +202,20 @@ impl View {
         self.sources_needed().is_none() && (self.majority_lost() || self.all_answer())
     }
 
+    /// Whether a majority is seated, or needs only to be admitted to finish a founding.
+    fn is_being_admitted(&self) -> bool {
+        let member = |seen: &Seen, roster: &Roster| match seen.standing {
+            Standing::Seated(_) => true,
+            Standing::Out(_) => {
+                roster.seat_of(seen.nonce()).is_some_and(|seat| roster.seats[seat].generation == 0)
+            }
+            _ => false,
+        };
+        self.rosters.first().is_some_and(|roster| {
+            self.nodes.iter().filter(|seen| member(seen, roster)).count() >= self.majority()
+        })
+    }
+
     /// Whether the client is about to have a majority by its own repairs.
     pub(super) fn is_recovering(&self) -> bool {
         self.conflict.is_none()
