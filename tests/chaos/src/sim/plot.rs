@@ -1,5 +1,5 @@
-//! The phases of a run: a storm of faults, a calm in which everything must recover, and an idle
-//! spell after which no lock may be left.
+//! The phases of a run: a storm of faults, a calm in which everything must recover, and the
+//! end of the clients, after which no lock may be left.
 
 use std::time::Duration;
 
@@ -105,8 +105,8 @@ async fn wait(
 fn leftovers(director: &Director) -> Vec<What> {
     let nodes = director.stage.scenario.nodes;
     let on_node = |node: usize| {
-        // A swapped-out node that no client lists any more stays halfway through its repair.
-        let abandoned = director.swapping && node.is_multiple_of(nodes);
+        // The clients end with their work, which may be halfway through a repair.
+        let abandoned = !director.is_repaired(node);
         director.on_node(node, |server| {
             let keys = server
                 .keys()
