@@ -6,7 +6,8 @@
 local OWN, TAG = ARGV[1], ARGV[2]
 local call = redis.call
 
--- Some servers pass large Lua numbers on in exponent form.
+-- Some servers pass large Lua numbers on in exponent form. All are slow to format small ones, so
+-- the scripts give constant arguments as strings.
 local function digits(number) return string.format('%.0f', number) end
 
 local clock
@@ -32,7 +33,7 @@ end
 
 -- Makes a set and its key expire with the last entry.
 local function seal(lock)
-  local last = call('ZRANGE', lock.set, -1, -1, 'WITHSCORES')[2]
+  local last = call('ZRANGE', lock.set, '-1', '-1', 'WITHSCORES')[2]
   if not last or tonumber(last) < now() then return clear(lock) end
   last = digits(last + 1)
   call('PEXPIREAT', lock.key, last)
@@ -44,7 +45,7 @@ end
 local function open(key)
   local lock, ttl = { key = key }, call('PTTL', key)
   if ttl == -2 then return lock end
-  local value = ttl >= 0 and redis.pcall('GETRANGE', key, 0, 511)
+  local value = ttl >= 0 and redis.pcall('GETRANGE', key, '0', '511')
   if type(value) ~= 'string' then
     lock.value, lock.data = '', true
     return lock

@@ -4,13 +4,16 @@
 -- the front that fit are also entries of the key, which reserves it. Only `admits` bears on safety.
 local function queue_of(key) return OWN .. 'queue:' .. key end
 local function alive(ticket) return OWN .. 'alive:' .. id_of(ticket) end
-local function ticket_at(lock, rank) return call('ZRANGE', queue_of(lock.key), rank, rank)[1] end
+local function ticket_at(lock, rank)
+  if rank == 0 then rank = '0' end -- The usual rank, ready formatted.
+  return call('ZRANGE', queue_of(lock.key), rank, rank)[1]
+end
 
 local function admits(lock, mode)
   if not lock.value then return true end
   if mode == 'x' then return false end
   if lock.mode == 'm' then
-    for _, entry in ipairs(call('ZRANGE', lock.set, 0, -1)) do
+    for _, entry in ipairs(call('ZRANGE', lock.set, '0', '-1')) do
       if parse(entry) ~= mode then return false end
     end
   elseif lock.mode ~= mode then
@@ -61,11 +64,11 @@ end
 local function blocker(lock)
   if lock.data then return { '', -1, 0 } end
   if not lock.set then return { lock.value or '', lock.ttl or 0, 0 } end
-  local first = call('ZRANGE', lock.set, 0, 0, 'WITHSCORES')[2] or now()
+  local first = call('ZRANGE', lock.set, '0', '0', 'WITHSCORES')[2] or now()
   local sum = 0
-  for _, entry in ipairs(count(lock) <= 32 and call('ZRANGE', lock.set, 0, -1) or {}) do
+  for _, entry in ipairs(count(lock) <= 32 and call('ZRANGE', lock.set, '0', '-1') or {}) do
     sum = sum + tonumber(string.sub(id_of(entry), -6), 16)
   end
-  return { call('ZRANGE', lock.set, -1, -1)[1] or '', math.max(first - now(), 0), sum }
+  return { call('ZRANGE', lock.set, '-1', '-1')[1] or '', math.max(first - now(), 0), sum }
 end
 

@@ -7,6 +7,7 @@ return each(3, function(key, ticket, arrival, life)
   call('SET', alive(ticket), '', 'PX', life)
   local joined = call('ZADD', queue, arrival, ticket) == 1
   call('PEXPIRE', queue, life)
+  call('SET', OWN .. 'waiting', '', 'PX', life)
   if joined then
     -- Nodes that saw the tickets in another order must come to agree.
     unreserve(lock, call('ZRANK', queue, ticket) + 1)
