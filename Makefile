@@ -5,10 +5,10 @@ FEATURES := $(shell sed -n '/^\[features\]/,/^\[/s/^\([a-z_-]*\) *=.*/\1/p' Carg
 ALL := --workspace --all-features
 EXAMPLES := $(or $(CARGO_TARGET_DIR),target)/debug/examples
 
-.PHONY: test lint redis
+.PHONY: test lint lean demo chaos chaos-docker soak matrix package sim canaries bench redis
 
 # Everything that CI checks.
-test: redis lint
+test: redis lint lean
 	cargo test $(ALL)
 	$(EXAMPLES)/demo
 	$(EXAMPLES)/chaos --duration 18s --seed 1
@@ -19,7 +19,10 @@ lint:
 	for feature in "" $(FEATURES); do cargo check --features "$$feature" || exit; done
 	RUSTDOCFLAGS="-D warnings" cargo doc $(ALL) --no-deps
 
-.PHONY: demo chaos chaos-docker soak matrix
+# Default features must not pull in the command's, TLS's or metrics' dependencies.
+lean:
+	tree=$$(cargo tree -p redlock-quorum --edges normal,build --prefix none) && \
+	! echo "$$tree" | grep -E '^(clap|nix|metrics|ring|aws-lc|openssl|native-tls|rustls|tokio-rustls)'
 
 demo: redis
 	cargo run --example demo
@@ -44,26 +47,13 @@ soak: redis
 matrix:
 	scripts/matrix.sh cargo test $(ALL) --test '*' --no-fail-fast
 
-.PHONY: lean package
-
-test: lean
-
-# Default features must not pull in the command's, TLS's or metrics' dependencies.
-lean:
-	tree=$$(cargo tree -p redlock-quorum --edges normal,build --prefix none) && \
-	! echo "$$tree" | grep -E '^(clap|nix|metrics|ring|aws-lc|openssl|native-tls|rustls|tokio-rustls)'
-
 # Packages the last commit, and uses it from outside the checkout in every way that a user can.
 package: redis
 	scripts/check-package.sh
 
-.PHONY: sim canaries
-
 # make sim ARGS='--seeds 100000'; ARGS=--help lists the options of either.
 sim canaries:
 	cargo run --profile sim -p redlock-chaos --example $@ -- $(ARGS)
-
-.PHONY: bench
 
 # make bench ONLY="cycles contended"
 bench: redis

@@ -24,14 +24,11 @@ fn main() -> Result<()> {
 async fn play(role: &str, shop: &str, nodes: &[String]) -> Result<()> {
     let shop = redis::Client::open(shop)?;
     // The default of half a second is too short for a busy machine.
-    let patient = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None);
+    let patient =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let mut seller = Seller {
         redlock: Redlock::new(nodes)?,
-        shop: shop
-            .get_multiplexed_async_connection_with_config(&patient)
-            .await?,
+        shop: shop.get_multiplexed_async_connection_with_config(&patient).await?,
     };
     await_cue();
     match role {

@@ -12,10 +12,7 @@ const SELLERS: usize = 4;
 const ITEMS: u64 = 300;
 
 pub fn run() -> Result<()> {
-    let stage = Stage {
-        shop: Server::start(),
-        nodes: Nodes::start(5),
-    };
+    let stage = Stage { shop: Server::start(), nodes: Nodes::start(5) };
     println!("Started five Redis masters for the lock, and one for the shop.");
     stage.without_a_lock()?;
     stage.with_the_lock()?;
@@ -149,9 +146,5 @@ fn progress(text: &str) -> io::Result<()> {
 }
 
 fn ensure(condition: bool, otherwise: &str) -> Result<()> {
-    if condition {
-        Ok(())
-    } else {
-        Err(otherwise.into())
-    }
+    if condition { Ok(()) } else { Err(otherwise.into()) }
 }

@@ -63,9 +63,7 @@ fn every_kind_of_lock_is_there() {
     let (_nodes, redlock) = deployment();
     let both = redlock.lock_all(["a", "b"], HOUR).wait().unwrap();
     assert_error!(redlock.try_lock("b", HOUR).wait(), Error::Held { .. });
-    let impatient = redlock
-        .read("a", HOUR)
-        .wait_at_most(Duration::from_millis(20));
+    let impatient = redlock.read("a", HOUR).wait_at_most(Duration::from_millis(20));
     assert_error!(impatient.wait(), Error::Held { .. });
     both.extend(2 * HOUR).unwrap();
     assert!(both.validity() > HOUR);
@@ -73,18 +71,12 @@ fn every_kind_of_lock_is_there() {
 
     let _readers = [redlock.read_all(["a", "b"], HOUR), redlock.read("b", HOUR)]
         .map(|request| request.wait().unwrap());
-    assert_error!(
-        redlock.try_lock_all(["a", "z"], HOUR).wait(),
-        Error::Held { .. }
-    );
+    assert_error!(redlock.try_lock_all(["a", "z"], HOUR).wait(), Error::Held { .. });
 
     let owner = redlock.owner();
     let outer = owner.lock("c", HOUR).wait().unwrap();
     let inner = owner.try_lock("c", HOUR).wait().unwrap();
-    assert_eq!(
-        outer.fencing_token().unwrap(),
-        inner.fencing_token().unwrap()
-    );
+    assert_eq!(outer.fencing_token().unwrap(), inner.fencing_token().unwrap());
 
     let semaphore = redlock.semaphore("d", 2);
     let permits = [(); 2].map(|()| semaphore.acquire(HOUR).wait().unwrap());
@@ -96,20 +88,10 @@ fn every_kind_of_lock_is_there() {
 #[test]
 fn lost_blocks_until_the_lease_ends() {
     let (_nodes, redlock) = deployment();
-    let guard = redlock
-        .lock("a", HOUR)
-        .hold_at_most(Duration::from_millis(100))
-        .wait()
-        .unwrap();
+    let guard = redlock.lock("a", HOUR).hold_at_most(Duration::from_millis(100)).wait().unwrap();
     guard.lost();
     assert_eq!(guard.validity(), Duration::ZERO);
-    assert_error!(
-        guard.release(),
-        Error::Lost {
-            reason: Loss::HeldTooLong,
-            ..
-        }
-    );
+    assert_error!(guard.release(), Error::Lost { reason: Loss::HeldTooLong, .. });
 }
 
 #[tokio::test]

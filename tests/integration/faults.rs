@@ -41,11 +41,7 @@ async fn with_three_of_five_killed_the_error_names_each_and_nothing_is_left_behi
     assert_eq!(problems(&result).len(), 3);
     let message = assert_error!(result, Error::NoQuorum { .. });
     for (index, node) in nodes.iter().enumerate() {
-        assert_eq!(
-            message.contains(&node.port().to_string()),
-            index >= 2,
-            "{message}"
-        );
+        assert_eq!(message.contains(&node.port().to_string()), index >= 2, "{message}");
     }
     until_clean(&nodes[..2]).await;
 }
@@ -111,15 +107,10 @@ async fn a_name_that_does_not_resolve_costs_nothing() {
     let nodes = Nodes::start(2);
     // No label is this long, so the resolver refuses it without asking anyone.
     let unresolvable = format!("redis://{}.invalid", "x".repeat(64));
-    let redlock = patient()
-        .build([unresolvable, nodes[0].url(), nodes[1].url()])
-        .unwrap();
+    let redlock = patient().build([unresolvable, nodes[0].url(), nodes[1].url()]).unwrap();
     within(SLACK, use_a_lock(&redlock)).await;
     let problem = until_state(&redlock, 0, NodeState::Down).await;
-    assert!(
-        matches!(problem, Some(Problem::Unreachable(_))),
-        "{problem:?}"
-    );
+    assert!(matches!(problem, Some(Problem::Unreachable(_))), "{problem:?}");
 }
 
 #[tokio::test]
@@ -247,18 +238,9 @@ async fn health_gives_each_nodes_state_reason_and_latency() {
     let nodes = Nodes::start(4);
     let (slow, dead) = (nodes[1].proxy(), Port::reserve());
     slow.delay(ms(50));
-    on_all(
-        &nodes[3..],
-        &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"],
-    );
+    on_all(&nodes[3..], &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     on_all(&nodes[3..], &["CONFIG", "SET", "maxmemory", "1gb"]);
-    let urls = [
-        nodes[0].url(),
-        slow.url(),
-        nodes[2].url(),
-        nodes[3].url(),
-        dead.url(),
-    ];
+    let urls = [nodes[0].url(), slow.url(), nodes[2].url(), nodes[3].url(), dead.url()];
     let redlock = Redlock::new(&urls).unwrap();
     until_voting(&redlock, 3).await;
 

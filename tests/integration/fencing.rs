@@ -25,10 +25,7 @@ fn set_counter(nodes: &[Server], number: u64) {
 async fn connection(server: &Server) -> MultiplexedConnection {
     let client = redis::Client::open(server.url()).unwrap();
     let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    client
-        .get_multiplexed_async_connection_with_config(&config)
-        .await
-        .unwrap()
+    client.get_multiplexed_async_connection_with_config(&config).await.unwrap()
 }
 
 #[tokio::test]
@@ -124,10 +121,7 @@ async fn a_holder_that_wakes_after_its_lease_cannot_undo_its_successors_update()
         fenced_set(store, "stock", 9, old).await,
         Error::Stale { token, newest, .. } if (*token, *newest) == (old, new)
     );
-    assert_error!(
-        fenced_get::<u32>(store, "stock", old).await,
-        Error::Stale { .. }
-    );
+    assert_error!(fenced_get::<u32>(store, "stock", old).await, Error::Stale { .. });
     assert_eq!(value(&server, "stock").unwrap(), "10");
     ok(fenced_set(store, "stock", 9, new)).await;
     assert_eq!(value(&server, "stock").unwrap(), "9");
@@ -137,21 +131,10 @@ async fn a_holder_that_wakes_after_its_lease_cannot_undo_its_successors_update()
 async fn the_store_tells_apart_any_two_tokens() {
     let server = Server::start();
     let store = &mut connection(&server).await;
-    for (old, new) in [
-        (0, 1),
-        (9, 10),
-        (1 << 53, (1 << 53) + 1),
-        (u64::MAX - 1, u64::MAX),
-    ] {
-        assert_eq!(
-            ok(fenced_get::<String>(store, &format!("{old}"), old)).await,
-            None
-        );
+    for (old, new) in [(0, 1), (9, 10), (1 << 53, (1 << 53) + 1), (u64::MAX - 1, u64::MAX)] {
+        assert_eq!(ok(fenced_get::<String>(store, &format!("{old}"), old)).await, None);
         ok(fenced_set(store, &format!("{old}"), "new", new)).await;
-        assert_error!(
-            fenced_set(store, &format!("{old}"), "old", old).await,
-            Error::Stale { .. }
-        );
+        assert_error!(fenced_set(store, &format!("{old}"), "old", old).await, Error::Stale { .. });
     }
 }
 
@@ -174,10 +157,7 @@ async fn a_store_key_of_another_type_is_an_error_and_is_left_alone() {
     let store = &mut connection(&server).await;
     server.run::<()>(&["HSET", "k", "field", "precious"]);
     assert_error!(fenced_get::<String>(store, "k", 1).await, Error::Store(_));
-    assert_error!(
-        compare_and_set(store, "k", None, "v").await,
-        Error::Store(_)
-    );
+    assert_error!(compare_and_set(store, "k", None, "v").await, Error::Store(_));
     assert_eq!(server.keys("*"), ["k"]);
 }
 
@@ -192,10 +172,7 @@ async fn compare_and_set_writes_only_over_the_expected_value() {
         (Some("a"), "d", false),
         (Some("b"), "e", true),
     ] {
-        assert_eq!(
-            ok(compare_and_set(store, "k", expected, new)).await,
-            written
-        );
+        assert_eq!(ok(compare_and_set(store, "k", expected, new)).await, written);
         assert_eq!(value(&server, "k").as_deref() == Some(new), written);
     }
 }

@@ -21,10 +21,7 @@ const STORED_MARK: &str = r#"{"format":1,"nodes":3,"nonce":NONCE,"run":"RUN","ev
 fn stored() -> Nodes {
     let nodes = Nodes::start(3);
     for (node, nonce) in nodes.iter().zip(["71", "72", "73"]) {
-        let run: String = node
-            .run::<redis::InfoDict>(&["INFO"])
-            .get("run_id")
-            .unwrap();
+        let run: String = node.run::<redis::InfoDict>(&["INFO"]).get("run_id").unwrap();
         let mark = STORED_MARK.replace("NONCE", nonce).replace("RUN", &run);
         node.run::<()>(&["SET", "app:__redlock:mark", &mark]);
     }
@@ -39,14 +36,8 @@ fn stored() -> Nodes {
         on_all(&nodes, &["SET", key, value, "EX", "3600"]);
     }
     let (seconds, _): (u64, u64) = nodes[0].run(&["TIME"]);
-    let (set, expiry) = (
-        "app:__redlock:set:app:read",
-        ((seconds + 3600) * 1000).to_string(),
-    );
-    on_all(
-        &nodes,
-        &["ZADD", set, &expiry, READERS[0], &expiry, READERS[1]],
-    );
+    let (set, expiry) = ("app:__redlock:set:app:read", ((seconds + 3600) * 1000).to_string());
+    on_all(&nodes, &["ZADD", set, &expiry, READERS[0], &expiry, READERS[1]]);
     on_all(&nodes, &["PEXPIREAT", set, &expiry]);
     nodes
 }
@@ -61,11 +52,7 @@ async fn assert_whole(nodes: &Nodes, redlock: &Redlock) {
         for lease in status.leases {
             assert_eq!(lease.nodes, 3);
             assert!(lease.time_left > HOUR / 2);
-            leases.push((
-                status.resource.clone(),
-                lease.mode,
-                lease.holder.to_string(),
-            ));
+            leases.push((status.resource.clone(), lease.mode, lease.holder.to_string()));
         }
     }
     let expected = [
@@ -74,10 +61,7 @@ async fn assert_whole(nodes: &Nodes, redlock: &Redlock) {
         ("read", Mode::Read, "pid 7 on web-1"),
         ("read", Mode::Read, "pid 8 on web-2"),
     ];
-    assert_eq!(
-        leases,
-        expected.map(|(name, mode, holder)| (name.into(), mode, holder.into()))
-    );
+    assert_eq!(leases, expected.map(|(name, mode, holder)| (name.into(), mode, holder.into())));
     assert_eq!(value(&nodes[0], "app:__redlock:broken").unwrap(), TOMBSTONE);
 
     refused(redlock.try_lock("lock", HOUR)).await;
@@ -113,9 +97,7 @@ async fn keys_stored_in_format_one_survive_the_repair_of_every_node() {
 #[tokio::test]
 async fn keys_stored_in_format_one_survive_a_restart_of_all_nodes_from_disk() {
     let nodes = stored();
-    nodes
-        .iter()
-        .for_each(|node| node.restart_from(&node.snapshot()));
+    nodes.iter().for_each(|node| node.restart_from(&node.snapshot()));
     assert_whole(&nodes, &open(&nodes).await).await;
 }
 
@@ -126,11 +108,5 @@ async fn a_token_recorded_by_an_earlier_release_still_fences_the_store() {
     let client = redis::Client::open(server.url()).unwrap();
     let mut store = client.get_multiplexed_async_connection().await.unwrap();
     let result = redlock::store::fenced_set(&mut store, "k", "w", 1798783638396000).await;
-    assert_error!(
-        result,
-        Error::Stale {
-            newest: 1798783638396001,
-            ..
-        }
-    );
+    assert_error!(result, Error::Stale { newest: 1798783638396001, .. });
 }

@@ -33,11 +33,7 @@ async fn thirty_two_clients_that_start_together_on_new_nodes_all_lock_promptly()
         let first_lock = |number: usize| {
             let mut urls = nodes.urls();
             urls.rotate_left(number % 5);
-            spawn(
-                Redlock::new(urls)
-                    .unwrap()
-                    .try_lock(format!("r{number}"), HOUR),
-            )
+            spawn(Redlock::new(urls).unwrap().try_lock(format!("r{number}"), HOUR))
         };
         for guard in within(SECOND + 2 * SLACK, join_all((0..32).map(first_lock))).await {
             ok(guard.unwrap().release()).await;
@@ -88,13 +84,7 @@ async fn when_all_nodes_lose_their_data_holders_hear_of_it_promptly() {
         let renewed = ok(redlock.read("renewed", HOUR)).await;
         nodes.iter().for_each(wipe);
         within(SECOND + SLACK, join_all([fixed.lost(), renewed.lost()])).await;
-        assert_error!(
-            fixed.release().await,
-            Error::Lost {
-                reason: Loss::Gone,
-                ..
-            }
-        );
+        assert_error!(fixed.release().await, Error::Lost { reason: Loss::Gone, .. });
         ok(ok(redlock.lock("fixed", HOUR)).await.release()).await;
     }
 }
@@ -107,10 +97,7 @@ async fn restart_delay_turns_a_majority_loss_into_an_outage_of_that_length() {
     let start = Instant::now();
     nodes[..2].iter().for_each(Server::restart);
     let result = redlock.try_lock("r", HOUR).await;
-    assert!(
-        problems(&result).contains(&Problem::RestartDelay),
-        "{result:?}"
-    );
+    assert!(problems(&result).contains(&Problem::RestartDelay), "{result:?}");
     let _guard = ok(redlock.lock("r", HOUR)).await;
     assert!(start.elapsed() >= delay);
 }
@@ -125,10 +112,7 @@ async fn restart_delay_does_not_hold_up_the_repair_of_a_minority() {
 #[tokio::test]
 async fn reset_ends_a_restart_delay() {
     let nodes = Nodes::start(3);
-    let redlock = Redlock::builder()
-        .restart_delay(HOUR)
-        .build(nodes.urls())
-        .unwrap();
+    let redlock = Redlock::builder().restart_delay(HOUR).build(nodes.urls()).unwrap();
     assert_error!(redlock.try_lock("r", HOUR).await, Error::NoQuorum { .. });
     ok(redlock.reset()).await;
     let _guard = ok(redlock.try_lock("r", HOUR)).await;

@@ -16,20 +16,13 @@ fn observer(nodes: &Nodes) -> Redlock {
 }
 
 fn labels<'a>(holders: impl IntoIterator<Item = &'a Holder>) -> Vec<&'a str> {
-    holders
-        .into_iter()
-        .map(|holder| holder.label.as_deref().unwrap())
-        .collect()
+    holders.into_iter().map(|holder| holder.label.as_deref().unwrap()).collect()
 }
 
 #[tokio::test]
 async fn status_shows_the_holder_the_waiters_in_order_and_each_node() {
     let (nodes, redlock) = deployment(3).await;
-    let _guard = labelled(&nodes, "holder")
-        .await
-        .lock("a", HOUR)
-        .await
-        .unwrap();
+    let _guard = labelled(&nodes, "holder").await.lock("a", HOUR).await.unwrap();
     for (before, label) in ["first", "second"].into_iter().enumerate() {
         tokio::spawn(labelled(&nodes, label).await.lock("a", HOUR).into_future());
         let queued = async || redlock.status("a").await.unwrap().waiters.len() > before;
@@ -38,9 +31,7 @@ async fn status_shows_the_holder_the_waiters_in_order_and_each_node() {
     nodes[2].kill();
 
     let status = redlock.status("a").await.unwrap();
-    let [lease] = &status.leases[..] else {
-        panic!("{status:?}")
-    };
+    let [lease] = &status.leases[..] else { panic!("{status:?}") };
     assert_eq!(labels([&lease.holder]), ["holder"]);
     assert_eq!(
         (lease.holder.pid, lease.mode, lease.nodes),
@@ -67,22 +58,13 @@ async fn list_has_every_kind_of_lease_under_the_prefix_and_nothing_else() {
     let _other = unprefixed.lock("[app]*nested", HOUR).await.unwrap();
     let names: Vec<_> = (0..1000).map(|number| format!("x{number:04}")).collect();
     let _many = redlock.lock_all(&names, HOUR).await.unwrap();
-    let _readers = [
-        redlock.read("a", HOUR).await.unwrap(),
-        redlock.read("a", HOUR).await.unwrap(),
-    ];
+    let _readers = [redlock.read("a", HOUR).await.unwrap(), redlock.read("a", HOUR).await.unwrap()];
     let _permit = redlock.semaphore("b", 3).acquire(HOUR).await.unwrap();
 
     let all = redlock.list().await.unwrap();
     let listed: Vec<_> = all.iter().map(|status| status.resource.clone()).collect();
     assert_eq!(listed, [vec!["a".into(), "b".into()], names].concat());
-    let modes = |index: usize| {
-        all[index]
-            .leases
-            .iter()
-            .map(|lease| lease.mode)
-            .collect::<Vec<_>>()
-    };
+    let modes = |index: usize| all[index].leases.iter().map(|lease| lease.mode).collect::<Vec<_>>();
     assert_eq!(modes(0), [Mode::Read; 2]);
     assert_eq!(modes(1), [Mode::Permit(3)]);
 }
@@ -96,11 +78,8 @@ async fn a_read_only_client_changes_nothing_even_on_a_node_that_needs_repair() {
     drop(holder);
     nodes[0].restart();
     let changes = || {
-        let info = nodes
-            .iter()
-            .map(|node| node.run::<redis::InfoDict>(&["INFO", "persistence"]));
-        info.map(|info| info.get::<u64>("rdb_changes_since_last_save").unwrap())
-            .collect::<Vec<_>>()
+        let info = nodes.iter().map(|node| node.run::<redis::InfoDict>(&["INFO", "persistence"]));
+        info.map(|info| info.get::<u64>("rdb_changes_since_last_save").unwrap()).collect::<Vec<_>>()
     };
     let before = changes();
 
@@ -117,55 +96,26 @@ async fn a_read_only_client_changes_nothing_even_on_a_node_that_needs_repair() {
 #[tokio::test]
 async fn a_broken_lease_cannot_be_renewed_and_keeps_others_out_until_it_is_let_go() {
     let (nodes, operator) = deployment(3).await;
-    let guard = labelled(&nodes, "stuck")
-        .await
-        .lock("a", HOUR)
-        .await
-        .unwrap();
+    let guard = labelled(&nodes, "stuck").await.lock("a", HOUR).await.unwrap();
 
     let broken = operator.break_lock("a").await.unwrap();
-    assert_eq!(
-        labels(broken.leases.iter().map(|lease| &lease.holder)),
-        ["stuck"]
-    );
+    assert_eq!(labels(broken.leases.iter().map(|lease| &lease.holder)), ["stuck"]);
     assert!(broken.free_in >= guard.validity());
     assert_error!(operator.try_lock("a", HOUR).await, Error::Held { .. });
-    assert_error!(
-        guard.extend(HOUR).await,
-        Error::Lost {
-            reason: Loss::Broken,
-            ..
-        }
-    );
+    assert_error!(guard.extend(HOUR).await, Error::Lost { reason: Loss::Broken, .. });
     assert_error!(operator.try_lock("a", HOUR).await, Error::Held { .. });
 
     drop(guard);
-    operator
-        .lock("a", HOUR)
-        .await
-        .unwrap()
-        .extend(HOUR)
-        .await
-        .unwrap();
+    operator.lock("a", HOUR).await.unwrap().extend(HOUR).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_broken_lease_frees_its_resource_though_the_holder_never_lets_go() {
     let (nodes, operator) = deployment(3).await;
-    let guard = client(&nodes)
-        .await
-        .lock("a", Duration::from_secs(2))
-        .await
-        .unwrap();
+    let guard = client(&nodes).await.lock("a", Duration::from_secs(2)).await.unwrap();
     operator.break_lock("a").await.unwrap();
     let _next = operator.lock("a", HOUR).await.unwrap();
-    assert_error!(
-        guard.release().await,
-        Error::Lost {
-            reason: Loss::Broken,
-            ..
-        }
-    );
+    assert_error!(guard.release().await, Error::Lost { reason: Loss::Broken, .. });
 }
 
 #[tokio::test]
@@ -177,23 +127,14 @@ async fn a_lease_stays_broken_after_every_node_has_restarted() {
         node.restart();
         until_voting(&operator, 3).await;
     }
-    assert_error!(
-        guard.extend(HOUR).await,
-        Error::Lost {
-            reason: Loss::Broken,
-            ..
-        }
-    );
+    assert_error!(guard.extend(HOUR).await, Error::Lost { reason: Loss::Broken, .. });
 }
 
 #[tokio::test]
 async fn breaking_now_frees_the_resource_of_all_its_readers() {
     let (nodes, operator) = deployment(3).await;
     let redlock = client(&nodes).await;
-    let readers = [
-        redlock.read("a", HOUR).await.unwrap(),
-        redlock.read("a", HOUR).await.unwrap(),
-    ];
+    let readers = [redlock.read("a", HOUR).await.unwrap(), redlock.read("a", HOUR).await.unwrap()];
     let broken = operator.break_lock_now("a").await.unwrap();
     assert_eq!((broken.leases.len(), broken.free_in), (2, Duration::ZERO));
     let _writer = operator.try_lock("a", HOUR).await.unwrap();
@@ -205,21 +146,9 @@ async fn breaking_now_frees_the_resource_of_all_its_readers() {
 #[tokio::test]
 async fn breaking_a_permit_now_frees_its_slot() {
     let (nodes, operator) = deployment(3).await;
-    let _stuck = client(&nodes)
-        .await
-        .semaphore("a", 1)
-        .acquire(HOUR)
-        .await
-        .unwrap();
+    let _stuck = client(&nodes).await.semaphore("a", 1).acquire(HOUR).await.unwrap();
     operator.break_lock_now("a").await.unwrap();
-    operator
-        .semaphore("a", 1)
-        .try_acquire(HOUR)
-        .await
-        .unwrap()
-        .release()
-        .await
-        .unwrap();
+    operator.semaphore("a", 1).try_acquire(HOUR).await.unwrap().release().await.unwrap();
 }
 
 #[tokio::test]
@@ -236,12 +165,5 @@ async fn breaking_never_touches_a_key_that_is_not_our_lock() {
         assert_error!(operator.break_lock_now(key).await, Error::NotALock { .. });
         assert_eq!(copies(&nodes, key), 3);
     }
-    assert!(
-        operator
-            .break_lock_now("free")
-            .await
-            .unwrap()
-            .leases
-            .is_empty()
-    );
+    assert!(operator.break_lock_now("free").await.unwrap().leases.is_empty());
 }

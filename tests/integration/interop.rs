@@ -41,10 +41,7 @@ async fn we_cannot_take_what_rslock_holds_and_get_it_soon_after_its_release() {
     let (nodes, redlock) = deployment(3).await;
     let theirs = rslock(&nodes);
     let lock = theirs.lock("r", HOUR).await.unwrap();
-    assert_error!(
-        redlock.try_lock("r", HOUR).await,
-        Error::Held { holder: None, .. }
-    );
+    assert_error!(redlock.try_lock("r", HOUR).await, Error::Held { holder: None, .. });
     refused(redlock.try_read("r", HOUR)).await;
     refused(redlock.semaphore("r", 2).try_acquire(HOUR)).await;
     let waiter = spawn(redlock.lock("r", HOUR));
@@ -82,9 +79,5 @@ async fn a_mixed_fleet_is_never_inside_together() {
             sleep(ms(5)).await;
         }
     };
-    within(
-        redlock_harness::PATIENCE,
-        join_all([true, false, true, false].map(worker)),
-    )
-    .await;
+    within(redlock_harness::PATIENCE, join_all([true, false, true, false].map(worker))).await;
 }

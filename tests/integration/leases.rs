@@ -13,10 +13,9 @@ async fn validity_is_the_ttl_less_the_drift_allowance_and_counts_down() {
     let (nodes, redlock) = deployment(3).await;
     let wary = Redlock::builder().drift(0.25, 60 * SECOND);
     let wary = connect(wary, nodes.urls()).await;
-    for (redlock, name, most) in [
-        (redlock, "a", HOUR - HOUR / 100 - ms(2)),
-        (wary, "b", HOUR - HOUR / 4 - 60 * SECOND),
-    ] {
+    for (redlock, name, most) in
+        [(redlock, "a", HOUR - HOUR / 100 - ms(2)), (wary, "b", HOUR - HOUR / 4 - 60 * SECOND)]
+    {
         let start = Instant::now();
         let guard = ok(redlock.lock(name, HOUR)).await;
         let first = guard.validity();
@@ -45,10 +44,7 @@ async fn a_grant_that_comes_too_late_gives_no_guard_and_leaves_no_key() {
     let settings = patient().drift(0.0, HOUR).outage_timeout(ms(200));
     let redlock = connect(settings, links.urls()).await;
     links.delay(ms(60));
-    for request in [
-        redlock.try_lock("r", HOUR + ms(30)),
-        redlock.lock("r", HOUR + ms(30)),
-    ] {
+    for request in [redlock.try_lock("r", HOUR + ms(30)), redlock.lock("r", HOUR + ms(30))] {
         let message = assert_error!(within(PATIENCE, request).await, Error::TooSlow { .. });
         assert_mentions(&message, &["longer TTL"]);
     }
@@ -75,13 +71,7 @@ async fn a_fixed_lease_ends_after_its_ttl_and_lost_says_so() {
     assert!(Instant::now() >= end - ms(10), "it was given up early");
     assert!(guard.validity().is_zero());
     until_gone(&nodes, "r").await;
-    assert_error!(
-        guard.release().await,
-        Error::Lost {
-            reason: Loss::Expired,
-            ..
-        }
-    );
+    assert_error!(guard.release().await, Error::Lost { reason: Loss::Expired, .. });
 }
 
 #[tokio::test]
@@ -139,13 +129,7 @@ async fn extend_does_not_bring_back_keys_that_the_nodes_expired_early() {
     let (nodes, redlock) = deployment(1).await;
     let guard = ok(redlock.lock("r", HOUR)).await;
     on_all(&nodes, &["DEL", "r"]);
-    assert_error!(
-        guard.extend(HOUR).await,
-        Error::Lost {
-            reason: Loss::Gone,
-            ..
-        }
-    );
+    assert_error!(guard.extend(HOUR).await, Error::Lost { reason: Loss::Gone, .. });
     assert!(guard.validity().is_zero());
     redlock.shutdown().await;
     assert_eq!(copies(&nodes, "r"), 0);
@@ -222,13 +206,7 @@ async fn hold_at_most_frees_the_resource_from_a_holder_that_hangs() {
         assert!(guard.validity() <= limit);
         let _next = ok(rival.lock(name, HOUR)).await;
         assert!((limit..limit + SLACK).contains(&start.elapsed()));
-        assert_error!(
-            guard.release().await,
-            Error::Lost {
-                reason: Loss::HeldTooLong,
-                ..
-            }
-        );
+        assert_error!(guard.release().await, Error::Lost { reason: Loss::HeldTooLong, .. });
     }
 }
 

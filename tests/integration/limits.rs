@@ -29,12 +29,9 @@ fn at_once<T: Send + 'static>(request: Acquire<T>) -> Result<T> {
 #[tokio::test]
 async fn a_ttl_that_is_too_short_or_too_long_is_refused() {
     let (redlock, _port) = unconnected();
-    for (ttl, limit) in [
-        (ms(0), "2ms"),
-        (ms(2), "2ms"),
-        (MAX_TTL + ms(1), "365 days"),
-        (Duration::MAX, "365 days"),
-    ] {
+    for (ttl, limit) in
+        [(ms(0), "2ms"), (ms(2), "2ms"), (MAX_TTL + ms(1), "365 days"), (Duration::MAX, "365 days")]
+    {
         assert_invalid(at_once(redlock.lock("r", ttl)), limit);
         assert_invalid(at_once(redlock.try_read("r", ttl)), limit);
         assert_invalid(at_once(redlock.owner().lock("r", ttl)), limit);
@@ -69,10 +66,7 @@ async fn too_few_or_too_many_names_or_permits_are_refused() {
     let endless = (0..).map(|number: u64| number.to_string());
     assert_invalid(at_once(redlock.lock_all(endless, HOUR)), "10000");
     for permits in [0, MAX_PERMITS + 1, usize::MAX] {
-        assert_invalid(
-            at_once(redlock.semaphore("r", permits).acquire(HOUR)),
-            "10000",
-        );
+        assert_invalid(at_once(redlock.semaphore("r", permits).acquire(HOUR)), "10000");
     }
 }
 
@@ -82,10 +76,7 @@ async fn holds_that_make_no_sense_are_refused() {
     let lock = || redlock.lock("r", HOUR);
     assert_invalid(at_once(lock().hold_at_most(ms(0))), "hold_at_most");
     assert_invalid(at_once(lock().hold_at_least(Duration::MAX)), "365 days");
-    assert_invalid(
-        at_once(lock().hold_at_least(HOUR).hold_at_most(SECOND)),
-        "hold_at_least",
-    );
+    assert_invalid(at_once(lock().hold_at_least(HOUR).hold_at_most(SECOND)), "hold_at_least");
 }
 
 #[test]
@@ -103,10 +94,7 @@ fn no_nodes_too_many_nodes_or_a_bad_url_are_refused() {
     ] {
         let message = assert_error!(Redlock::new([&port.url(), url]), Error::Invalid(_));
         assert_mentions(&message, &["node 2", "redis://"]);
-        assert!(
-            !message.contains("hunter2") && !message.contains("tls"),
-            "{message}"
-        );
+        assert!(!message.contains("hunter2") && !message.contains("tls"), "{message}");
     }
 }
 
@@ -132,17 +120,12 @@ fn settings_that_make_no_sense_are_refused() {
 async fn the_longest_ttl_name_prefix_and_label_work() {
     let nodes = Nodes::start(3);
     let long = "é".repeat(MAX_NAME_BYTES / 2);
-    let settings = Redlock::builder()
-        .prefix(&long)
-        .label("x".repeat(MAX_LABEL_BYTES));
+    let settings = Redlock::builder().prefix(&long).label("x".repeat(MAX_LABEL_BYTES));
     let redlock = connect(settings, nodes.urls()).await;
     let request = redlock.lock(&long, MAX_TTL).wait_at_most(Duration::MAX);
     let guard = ok(request.hold_at_most(Duration::MAX)).await;
     ok(guard.extend(MAX_TTL)).await;
-    let readers = [
-        ok(redlock.read("r", MAX_TTL)).await,
-        ok(redlock.read("r", MAX_TTL)).await,
-    ];
+    let readers = [ok(redlock.read("r", MAX_TTL)).await, ok(redlock.read("r", MAX_TTL)).await];
     let semaphore = redlock.semaphore("s", MAX_PERMITS);
     let permit = ok(semaphore.acquire(MAX_TTL).hold_at_least(MAX_TTL)).await;
     ok(permit.release()).await;

@@ -41,11 +41,7 @@ async fn lists_with_one_node_swapped_never_both_hold_a_lock() {
     old_links.sever();
 
     let to_a = nodes[0].proxy();
-    let new = connect(
-        Redlock::builder(),
-        vec![to_a.url(), nodes[1].url(), spare.url()],
-    )
-    .await;
+    let new = connect(Redlock::builder(), vec![to_a.url(), nodes[1].url(), spare.url()]).await;
     drop(to_a);
     until_voting(&new, 2).await;
     refused(new.try_lock("before", HOUR)).await;
@@ -62,11 +58,7 @@ async fn lists_with_one_node_swapped_never_both_hold_a_lock() {
 fn latest_generation(node: &Server) -> u64 {
     let mark: serde_json::Value = serde_json::from_str(&value(node, MARK).unwrap()).unwrap();
     let seats = mark["in"]["seats"].as_array().unwrap();
-    seats
-        .iter()
-        .filter_map(|seat| seat[0].as_u64())
-        .max()
-        .unwrap()
+    seats.iter().filter_map(|seat| seat[0].as_u64()).max().unwrap()
 }
 
 #[tokio::test]
@@ -113,10 +105,7 @@ async fn a_working_client_rides_out_a_passing_glimpse_of_two_deployments() {
     links[2].retarget(other[0].port());
     until_voting(&redlock, 0).await;
     let mut waiting = redlock.lock("r", HOUR).into_future();
-    assert!(
-        tokio::time::timeout(ms(100), &mut waiting).await.is_err(),
-        "it gave up at once"
-    );
+    assert!(tokio::time::timeout(ms(100), &mut waiting).await.is_err(), "it gave up at once");
     links.restore();
     ok(ok(waiting).await.release()).await;
 }

@@ -60,10 +60,7 @@ async fn every_grant_has_a_new_token() {
 async fn prefixes_keep_locks_apart() {
     let (nodes, plain) = deployment(3).await;
     let shop = connect(Redlock::builder().prefix("shop:"), nodes.urls()).await;
-    let _guards = (
-        ok(plain.try_lock("r", HOUR)).await,
-        ok(shop.try_lock("r", HOUR)).await,
-    );
+    let _guards = (ok(plain.try_lock("r", HOUR)).await, ok(shop.try_lock("r", HOUR)).await);
     until_everywhere(&nodes, "shop:r").await;
     refused(plain.try_lock("shop:r", HOUR)).await;
 }
@@ -92,11 +89,7 @@ async fn wait_at_most_gives_held_once_the_time_is_up() {
     // The first waits on the nodes, and the others behind it in the client.
     let wait = async |limit| {
         let start = Instant::now();
-        within(
-            limit + SLACK,
-            refused(redlock.lock("r", HOUR).wait_at_most(limit)),
-        )
-        .await;
+        within(limit + SLACK, refused(redlock.lock("r", HOUR).wait_at_most(limit))).await;
         assert!(start.elapsed() >= limit);
     };
     join_all([ms(300), ms(100), ms(500)].map(wait)).await;
@@ -114,11 +107,7 @@ async fn a_short_wait_still_gets_a_free_lock_on_a_new_client() {
 fn assert_one_winner(results: &[Result<Guard>]) {
     let held = |result: &&Result<_>| matches!(result, Err(Error::Held { .. }));
     assert_eq!(results.iter().flatten().count(), 1, "{results:?}");
-    assert_eq!(
-        results.iter().filter(held).count(),
-        results.len() - 1,
-        "{results:?}"
-    );
+    assert_eq!(results.iter().filter(held).count(), results.len() - 1, "{results:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -146,9 +135,7 @@ async fn when_try_locks_split_the_vote_one_of_them_still_wins() {
         rivals.push((redlock, links));
     }
     for name in ["a", "b", "c", "d", "e"] {
-        let tries = rivals
-            .iter()
-            .map(|(redlock, _)| redlock.try_lock(name, HOUR).into_future());
+        let tries = rivals.iter().map(|(redlock, _)| redlock.try_lock(name, HOUR).into_future());
         assert_one_winner(&join_all(tries).await);
     }
 }
@@ -278,8 +265,5 @@ async fn data_under_the_same_name_on_a_minority_is_left_alone() {
 async fn with_lock_reports_work_that_blocked_past_the_lease() {
     let (_nodes, redlock) = deployment(1).await;
     let work = async |guard: &Guard| std::thread::sleep(guard.validity());
-    assert_error!(
-        redlock.with_lock("r", ms(300), work).await,
-        Error::Lost { .. }
-    );
+    assert_error!(redlock.with_lock("r", ms(300), work).await, Error::Lost { .. });
 }

@@ -133,11 +133,7 @@ async fn under_constant_demand_neither_side_starves_and_no_reader_overlaps_a_wri
             unserved.update(|count| count - usize::from(grants == 10));
         }
     };
-    within(
-        PATIENCE,
-        join_all((0..12).zip(clients.iter().cycle()).map(task)),
-    )
-    .await;
+    within(PATIENCE, join_all((0..12).zip(clients.iter().cycle()).map(task))).await;
     until_clean(&nodes).await;
 }
 

@@ -80,10 +80,7 @@ async fn a_lease_is_renewed_for_as_long_as_one_of_its_guards_wants_that() {
 async fn a_loss_reaches_every_guard_and_the_next_call_starts_afresh() {
     let (nodes, redlock) = deployment(1).await;
     let owner = redlock.owner();
-    let (outer, inner) = (
-        ok(owner.lock("r", HOUR)).await,
-        ok(owner.lock("r", HOUR)).await,
-    );
+    let (outer, inner) = (ok(owner.lock("r", HOUR)).await, ok(owner.lock("r", HOUR)).await);
     let token = ok(outer.fencing_token()).await;
     on_all(&nodes, &["DEL", "r"]);
     let noticed = async { tokio::join!(outer.lost(), inner.extend(HOUR)).1 };

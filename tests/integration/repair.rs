@@ -21,10 +21,7 @@ async fn stranded_lease(nodes: &Nodes) -> (Guard, Links) {
 /// Node 2 has forgotten a stranded lease, so plain Redlock would let nodes 2 to 4 grant it again.
 async fn assert_no_second_holder(rival: &Redlock, links: &Links) {
     let result = rival.try_lock("r", HOUR).await;
-    assert!(
-        problems(&result).contains(&Problem::AwaitingPeers),
-        "{result:?}"
-    );
+    assert!(problems(&result).contains(&Problem::AwaitingPeers), "{result:?}");
     until_state(rival, 2, NodeState::Repairing).await;
     links.restore();
     until_voting(rival, 5).await;
@@ -160,11 +157,7 @@ async fn an_idle_client_has_a_node_voting_again_within_two_seconds_whatever_the_
     links.sever();
     for forget in [Server::restart, Server::flush] {
         forget(&nodes[0]);
-        within(
-            2 * SECOND,
-            eventually("the node is in", async || is_in(&nodes[0])),
-        )
-        .await;
+        within(2 * SECOND, eventually("the node is in", async || is_in(&nodes[0]))).await;
         assert!(time_left(&nodes[0], "r") > 23 * HOUR);
     }
 }
@@ -243,9 +236,7 @@ async fn repair_copies_only_the_locks_of_its_own_prefix_and_touches_no_data() {
     let nodes = Nodes::start(3);
     let redlock = connect(Redlock::builder().prefix("[a]*:"), nodes.urls()).await;
     let _guard = ok(redlock.lock("r", HOUR)).await;
-    let token = value(&nodes[1], "[a]*:r")
-        .or(value(&nodes[2], "[a]*:r"))
-        .unwrap();
+    let token = value(&nodes[1], "[a]*:r").or(value(&nodes[2], "[a]*:r")).unwrap();
     on_all(&nodes[1..], &["SET", "[a]*:string", "data"]);
     on_all(&nodes[1..], &["SET", "[a]*:session", "data", "EX", "3600"]);
     on_all(&nodes[1..], &["HSET", "[a]*:hash", "field", "data"]);
@@ -253,10 +244,7 @@ async fn repair_copies_only_the_locks_of_its_own_prefix_and_touches_no_data() {
     nodes[0].flush();
     on_all(&nodes[..1], &["SET", "[a]*:own", "data", "EX", "3600"]);
     until_voting(&redlock, 3).await;
-    assert_eq!(
-        nodes[0].keys("*"),
-        ["[a]*:__redlock:mark", "[a]*:own", "[a]*:r"]
-    );
+    assert_eq!(nodes[0].keys("*"), ["[a]*:__redlock:mark", "[a]*:own", "[a]*:r"]);
     assert_eq!(nodes[1].keys("*").len(), 6);
 }
 
@@ -284,10 +272,7 @@ async fn locks_released_during_a_repair_leave_no_copy() {
     let (repairer, links) = distant(&nodes).await;
     links.delay(ms(40));
     nodes[0].restart();
-    eventually("the copy has begun", async || {
-        !nodes[0].keys("r*").is_empty()
-    })
-    .await;
+    eventually("the copy has begun", async || !nodes[0].keys("r*").is_empty()).await;
     links.cut(Direction::Both);
     ok(guard.release()).await;
     links.delay(ms(0));

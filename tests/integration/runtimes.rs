@@ -28,9 +28,7 @@ async fn everything_can_move_to_another_task() {
         let guard = redlock.lock("a", HOUR).await?;
         guard.extend(HOUR).await?;
         guard.release().await?;
-        redlock
-            .with_lock("b", HOUR, async |guard| guard.fencing_token().await)
-            .await?
+        redlock.with_lock("b", HOUR, async |guard| guard.fencing_token().await).await?
     });
     task.await.unwrap().unwrap();
 }
@@ -39,10 +37,7 @@ async fn everything_can_move_to_another_task() {
 fn a_client_made_outside_a_runtime_works_once_it_has_one() {
     let nodes = Nodes::start(3);
     let redlock = Redlock::new(nodes.urls()).unwrap();
-    assert_error!(
-        block_on(redlock.lock("r", HOUR).into_future()),
-        Error::NoRuntime
-    );
+    assert_error!(block_on(redlock.lock("r", HOUR).into_future()), Error::NoRuntime);
     assert_error!(block_on(redlock.ready()), Error::NoRuntime);
     current_thread().block_on(async { ok(ok(redlock.lock("r", HOUR)).await.release()).await });
 }

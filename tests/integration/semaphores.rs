@@ -38,12 +38,7 @@ async fn of_ten_hosts_that_try_in_the_same_instant_exactly_k_get_in() {
     let clients = clients(&nodes, 10).await;
     for round in 0..10 {
         let host = |redlock: &Redlock| {
-            tokio::spawn(
-                redlock
-                    .semaphore(format!("s{round}"), 3)
-                    .try_acquire(HOUR)
-                    .into_future(),
-            )
+            tokio::spawn(redlock.semaphore(format!("s{round}"), 3).try_acquire(HOUR).into_future())
         };
         let results = join_all(clients.iter().map(host)).await;
         let permits = Vec::from_iter(results.into_iter().flat_map(Result::unwrap));
@@ -62,11 +57,7 @@ async fn shifting_majorities_do_not_admit_more_than_k() {
         until_voting(&redlock, 2).await;
         results.push((redlock.semaphore("s", 2).try_acquire(HOUR).await, links));
     }
-    assert!(
-        results[0].0.is_ok() && results[1].0.is_ok(),
-        "{:?}",
-        results[1].0
-    );
+    assert!(results[0].0.is_ok() && results[1].0.is_ok(), "{:?}", results[1].0);
     assert_error!(results[2].0, Error::Held { .. });
 }
 
@@ -82,11 +73,7 @@ async fn under_constant_demand_slots_are_never_shared_and_everyone_is_served() {
             in_use.borrow_mut().remove(&permit.slot());
         }
     };
-    within(
-        PATIENCE,
-        join_all(clients.iter().cycle().take(12).map(task)),
-    )
-    .await;
+    within(PATIENCE, join_all(clients.iter().cycle().take(12).map(task))).await;
     until_clean(&nodes).await;
 }
 
@@ -191,10 +178,7 @@ async fn a_lock_on_the_name_and_the_permits_exclude_each_other() {
 async fn try_acquire_does_not_give_up_when_one_round_for_a_slot_fails() {
     let (nodes, redlock) = deployment(3).await;
     let all_but_slots = ["resetkeys", "~s", "~__redlock:[^s]*", "~__redlock:set:*"];
-    on_all(
-        &nodes,
-        &[&["ACL", "SETUSER", "default"], &all_but_slots[..]].concat(),
-    );
+    on_all(&nodes, &[&["ACL", "SETUSER", "default"], &all_but_slots[..]].concat());
     let start = std::time::Instant::now();
     let result = redlock.semaphore("s", 1).try_acquire(HOUR).await;
     assert!(matches!(result, Err(Error::NoQuorum { .. })), "{result:?}");
@@ -219,10 +203,7 @@ async fn permits_take_the_same_modifiers_and_rising_fencing_tokens() {
 async fn a_permit_is_lost_with_its_slot() {
     let (nodes, redlock) = deployment(3).await;
     let permit = ok(redlock.semaphore("s", 1).acquire(SECOND)).await;
-    on_all(
-        &nodes,
-        &["SET", "__redlock:slot:0:s", "theirs", "EX", "3600"],
-    );
+    on_all(&nodes, &["SET", "__redlock:slot:0:s", "theirs", "EX", "3600"]);
     within(SECOND + SLACK, permit.lost()).await;
     assert_error!(permit.release().await, Error::Lost { resource, .. } if resource == "s");
 }

@@ -26,10 +26,9 @@ async fn it_gets_all_or_none_and_names_the_one_that_is_held() {
     let (nodes, redlock) = deployment(3).await;
     let _guard = ok(redlock.lock("b", HOUR)).await;
     let names = ["a", "b", "c"];
-    for request in [
-        redlock.try_lock_all(names, HOUR),
-        redlock.lock_all(names, HOUR).wait_at_most(ms(100)),
-    ] {
+    for request in
+        [redlock.try_lock_all(names, HOUR), redlock.lock_all(names, HOUR).wait_at_most(ms(100))]
+    {
         assert_error!(request.await, Error::Held { resource, .. } if resource == "b");
         redlock.shutdown().await;
         assert_eq!(copies(&nodes, "a") + copies(&nodes, "c"), 0);
@@ -40,14 +39,8 @@ async fn it_gets_all_or_none_and_names_the_one_that_is_held() {
 async fn callers_with_opposite_or_circular_orders_all_finish_and_never_overlap() {
     let nodes = Nodes::start(3);
     let (clients, in_use) = (clients(&nodes, 6).await, RefCell::new(HashSet::new()));
-    let wishes: [&[&str]; 6] = [
-        &["a", "b"],
-        &["b", "a"],
-        &["b", "c"],
-        &["c", "a"],
-        &["c", "b", "a"],
-        &["b"],
-    ];
+    let wishes: [&[&str]; 6] =
+        [&["a", "b"], &["b", "a"], &["b", "c"], &["c", "a"], &["c", "b", "a"], &["b"]];
     let task = async |(redlock, names): (&Redlock, &[&'static str])| {
         for _ in 0..20 {
             let _guard = ok(redlock.lock_all(names, HOUR)).await;
@@ -77,10 +70,7 @@ async fn of_two_that_try_opposite_orders_together_one_wins() {
 #[tokio::test]
 async fn a_holder_of_one_name_can_still_take_another_that_a_waiter_wants() {
     let (nodes, redlock) = deployment(3).await;
-    let (a, b) = (
-        ok(redlock.lock("a", HOUR)).await,
-        ok(redlock.lock("b", HOUR)).await,
-    );
+    let (a, b) = (ok(redlock.lock("a", HOUR)).await, ok(redlock.lock("b", HOUR)).await);
     let waiter = spawn(client(&nodes).await.lock_all(["a", "b"], HOUR));
     until_queued(&nodes, "b", 1).await;
     ok(b.release()).await;

@@ -296,8 +296,7 @@ pub fn is_in(node: &Server) -> bool {
 pub fn calls(node: &Server, command: &str) -> usize {
     let stats: String = node.run(&["INFO", "commandstats"]);
     let rest = stats.split_once(&format!("cmdstat_{command}:calls="));
-    rest.and_then(|(_, rest)| rest.split(',').next()?.parse().ok())
-        .unwrap_or(0)
+    rest.and_then(|(_, rest)| rest.split(',').next()?.parse().ok()).unwrap_or(0)
 }
 
 /// How many scripts a node has run since `CONFIG RESETSTAT`.

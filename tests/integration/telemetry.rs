@@ -32,10 +32,7 @@ impl io::Write for ThreadLog {
 fn start_log() {
     static SUBSCRIBE: Once = Once::new();
     SUBSCRIBE.call_once(|| {
-        tracing_subscriber::fmt()
-            .with_max_level(Level::DEBUG)
-            .with_writer(|| ThreadLog)
-            .init();
+        tracing_subscriber::fmt().with_max_level(Level::DEBUG).with_writer(|| ThreadLog).init();
     });
     LOG.set(Some(String::new()));
 }
@@ -43,9 +40,7 @@ fn start_log() {
 /// The lines of this thread's log that have all of `words`.
 fn logged(words: &[&str]) -> Vec<String> {
     let log = LOG.with_borrow(Clone::clone).unwrap();
-    let lines = log
-        .lines()
-        .filter(|line| words.iter().all(|word| line.contains(word)));
+    let lines = log.lines().filter(|line| words.iter().all(|word| line.contains(word)));
     lines.map(String::from).collect()
 }
 
@@ -60,21 +55,12 @@ async fn nothing_is_logged_above_debug_while_all_is_well() {
     guard.extend(HOUR).await.unwrap();
     guard.fencing_token().await.unwrap();
     guard.release().await.unwrap();
-    redlock
-        .lock("b", Duration::from_millis(500))
-        .fixed()
-        .await
-        .unwrap()
-        .lost()
-        .await;
+    redlock.lock("b", Duration::from_millis(500)).fixed().await.unwrap().lost().await;
     redlock.shutdown().await;
 
     assert_eq!(logged(&[]), logged(&[" DEBUG "]));
     assert_eq!(logged(&["acquire{key=\"a\"", "lock is granted"]).len(), 1);
-    assert_eq!(
-        logged(&["acquire{key=\"a\"", "lock is refused", "is held"]).len(),
-        1
-    );
+    assert_eq!(logged(&["acquire{key=\"a\"", "lock is refused", "is held"]).len(), 1);
 }
 
 #[tokio::test]
@@ -83,17 +69,11 @@ async fn an_outage_a_repair_and_a_loss_are_logged() {
     let port = format!(":{}", nodes[0].port());
     start_log();
     nodes[0].kill();
-    eventually("a warning names the node", async || {
-        !logged(&["WARN", &port]).is_empty()
-    })
-    .await;
+    eventually("a warning names the node", async || !logged(&["WARN", &port]).is_empty()).await;
     nodes[0].restart();
     until_voting(&redlock, 3).await;
     assert!(!logged(&["INFO", &port, "usable again"]).is_empty());
-    eventually("the repair is logged", async || {
-        !logged(&[&port, "repaired"]).is_empty()
-    })
-    .await;
+    eventually("the repair is logged", async || !logged(&[&port, "repaired"]).is_empty()).await;
 
     let guard = redlock.lock("a", HOUR).await.unwrap();
     redlock.break_lock("a").await.unwrap();
@@ -137,10 +117,7 @@ mod long_hold {
 
     #[tokio::test]
     async fn a_hold_of_over_ten_ttls_is_warned_of_once() {
-        let (nodes, clock) = (
-            Nodes::start(1),
-            Arc::new(Hurried(Instant::now(), Mutex::default())),
-        );
+        let (nodes, clock) = (Nodes::start(1), Arc::new(Hurried(Instant::now(), Mutex::default())));
         let redlock = connect(Redlock::builder().environment(clock.clone()), nodes.urls()).await;
         start_log();
         let guard = redlock.lock("a", HOUR).await.unwrap();
@@ -148,11 +125,7 @@ mod long_hold {
             *clock.1.lock() += HOUR * 9 / 10;
             eventually("the lease is renewed", async || guard.validity() > HOUR / 2).await;
             let warnings = logged(&["WARN", "unusually long", "\"a\""]);
-            assert_eq!(
-                warnings.len(),
-                usize::from(tenths > 100),
-                "after {tenths} tenths"
-            );
+            assert_eq!(warnings.len(), usize::from(tenths > 100), "after {tenths} tenths");
         }
     }
 }
@@ -183,9 +156,7 @@ mod measured {
 
     impl Recorder {
         fn series(&self, key: &Key) -> Arc<AtomicU64> {
-            let labels = key
-                .labels()
-                .map(|label| format!(" {}={}", label.key(), label.value()));
+            let labels = key.labels().map(|label| format!(" {}={}", label.key(), label.value()));
             let name = format!("{}{}", key.name(), labels.collect::<String>());
             self.0.lock().entry(name).or_default().clone()
         }
@@ -219,9 +190,7 @@ mod measured {
         let _installed = metrics::set_default_local_recorder(&recorder);
         let (nodes, redlock) = deployment(3).await;
         let guard = redlock.lock("stock", HOUR).await.unwrap();
-        let impatient = redlock
-            .lock("stock", HOUR)
-            .wait_at_most(Duration::from_millis(50));
+        let impatient = redlock.lock("stock", HOUR).wait_at_most(Duration::from_millis(50));
         assert_error!(impatient.await, Error::Held { .. });
         redlock.break_lock("stock").await.unwrap();
         assert_error!(guard.extend(HOUR).await, Error::Lost { .. });
@@ -233,15 +202,9 @@ mod measured {
         eventually("the gauge falls", async || voting() == Some(0.0)).await;
         nodes[0].restart();
         eventually("the gauge rises", async || voting() == Some(1.0)).await;
-        eventually("it is counted", async || {
-            recorder.get("redlock_repairs_total").is_some()
-        })
-        .await;
+        eventually("it is counted", async || recorder.get("redlock_repairs_total").is_some()).await;
         nodes[..2].iter().for_each(|node| node.kill());
-        assert_error!(
-            redlock.try_lock("stock", HOUR).await,
-            Error::NoQuorum { .. }
-        );
+        assert_error!(redlock.try_lock("stock", HOUR).await, Error::NoQuorum { .. });
 
         for outcome in ["granted", "held", "no_quorum"] {
             let name = format!("redlock_acquisitions_total outcome={outcome}");
@@ -253,15 +216,9 @@ mod measured {
 
         let all = recorder.0.lock();
         assert!(all.keys().all(|series| !series.contains("stock")));
-        let recorded: BTreeSet<_> = all
-            .keys()
-            .filter_map(|name| name.split(' ').next())
-            .collect();
+        let recorded: BTreeSet<_> = all.keys().filter_map(|name| name.split(' ').next()).collect();
         let rows = include_str!("../../docs/guide.md").lines();
         let rows = rows.filter(|row| row.starts_with("| `redlock_"));
-        assert_eq!(
-            recorded,
-            rows.filter_map(|row| row.split('`').nth(1)).collect()
-        );
+        assert_eq!(recorded, rows.filter_map(|row| row.split('`').nth(1)).collect());
     }
 }

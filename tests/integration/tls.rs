@@ -8,9 +8,7 @@ use crate::support::{HOUR, assert_error, connect, until_voting};
 /// Trusts `authority`, and presents a certificate from `issuer`.
 fn client_of(authority: &Authority, issuer: &Authority) -> Tls {
     let (certificate, key) = issuer.issue("client");
-    Tls::default()
-        .ca(authority.pem())
-        .client_certificate(certificate, key)
+    Tls::default().ca(authority.pem()).client_certificate(certificate, key)
 }
 
 const HOST: &str = "127.0.0.1";
@@ -52,18 +50,9 @@ async fn a_password_is_checked_over_tls_without_a_client_certificate() {
     let node = TlsNode::start(&authority, HOST, &args);
     let tls = Tls::default().ca(authority.pem());
     let url = |password: &str| node.url().replace("//", &format!("//:{password}@"));
-    assert_eq!(
-        problem(tls.clone(), url("wrong")).await,
-        Problem::Authentication
-    );
+    assert_eq!(problem(tls.clone(), url("wrong")).await, Problem::Authentication);
     let redlock = Redlock::builder().tls(tls).build([url("secret")]).unwrap();
-    redlock
-        .lock("a", HOUR)
-        .await
-        .unwrap()
-        .release()
-        .await
-        .unwrap();
+    redlock.lock("a", HOUR).await.unwrap().release().await.unwrap();
 }
 
 #[tokio::test]
@@ -77,10 +66,7 @@ async fn a_node_with_an_unknown_ca_or_another_name_is_refused() {
         (Tls::default().ca(authority.pem()), &misnamed),
     ] {
         let problem = problem(tls, node.url()).await;
-        assert!(
-            matches!(&problem, Problem::Tls(why) if why.contains("certificate")),
-            "{problem}"
-        );
+        assert!(matches!(&problem, Problem::Tls(why) if why.contains("certificate")), "{problem}");
         assert!(node.server.keys("*").is_empty());
     }
 }
@@ -90,10 +76,9 @@ async fn a_missing_or_foreign_client_certificate_is_a_tls_problem() {
     let authority = Authority::generate();
     for version in ["TLSv1.2", "TLSv1.3"] {
         let node = TlsNode::start(&authority, HOST, &["--tls-protocols", version]);
-        for tls in [
-            Tls::default().ca(authority.pem()),
-            client_of(&authority, &Authority::generate()),
-        ] {
+        for tls in
+            [Tls::default().ca(authority.pem()), client_of(&authority, &Authority::generate())]
+        {
             let problem = problem(tls, node.url()).await;
             assert!(matches!(problem, Problem::Tls(_)), "{version}: {problem}");
         }
@@ -110,12 +95,7 @@ async fn the_wrong_scheme_for_a_port_is_an_error_that_says_so() {
         problem(tls, node.server.url().replace("redis", "rediss")),
     );
     for problem in [plain_to_tls, tls_to_plain] {
-        assert!(
-            problem
-                .to_string()
-                .contains("rediss:// if the port uses TLS"),
-            "{problem}"
-        );
+        assert!(problem.to_string().contains("rediss:// if the port uses TLS"), "{problem}");
     }
 }
 
@@ -128,21 +108,9 @@ fn bad_pem_and_insecure_urls_are_refused_at_once_without_quoting_the_key() {
     let secret = key.lines().nth(1).unwrap();
     for (tls, url, what) in [
         (Tls::default().ca("nonsense"), url.clone(), "CA"),
-        (
-            trusting().client_certificate(&*key, &*key),
-            url.clone(),
-            "client certificate",
-        ),
-        (
-            trusting().client_certificate(&*certificate, &key[..90]),
-            url.clone(),
-            "client key",
-        ),
-        (
-            trusting().client_certificate(&*certificate, other_key),
-            url.clone(),
-            "or key",
-        ),
+        (trusting().client_certificate(&*key, &*key), url.clone(), "client certificate"),
+        (trusting().client_certificate(&*certificate, &key[..90]), url.clone(), "client key"),
+        (trusting().client_certificate(&*certificate, other_key), url.clone(), "or key"),
         (trusting(), format!("{url}/#insecure"), "#insecure"),
     ] {
         let builder = Redlock::builder().tls(tls.clone());

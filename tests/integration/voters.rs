@@ -25,13 +25,7 @@ async fn assert_not_masters(master: &Server, others: Nodes, problem: Problem) {
 async fn replicas_do_not_count_even_if_they_take_writes() {
     let master = Server::start();
     let port = master.port().to_string();
-    let args = [
-        "--replicaof",
-        "127.0.0.1",
-        &port,
-        "--replica-read-only",
-        "no",
-    ];
+    let args = ["--replicaof", "127.0.0.1", &port, "--replica-read-only", "no"];
     let replicas = Server::builder().args(args).start_many(2);
     assert_not_masters(&master, replicas, Problem::Replica).await;
 }
@@ -44,9 +38,7 @@ async fn sentinels_do_not_count() {
 
 #[tokio::test]
 async fn cluster_nodes_do_not_count() {
-    let cluster = Server::builder()
-        .args(["--cluster-enabled", "yes"])
-        .start_many(2);
+    let cluster = Server::builder().args(["--cluster-enabled", "yes"]).start_many(2);
     assert_not_masters(&Server::start(), cluster, Problem::ClusterNode).await;
 }
 
@@ -66,11 +58,7 @@ async fn one_server_counts_once_whatever_its_names_or_database_numbers() {
 #[tokio::test]
 async fn a_server_listed_twice_still_has_its_one_vote() {
     let nodes = Nodes::start(2);
-    let urls = [
-        nodes[0].url(),
-        format!("{}/1", nodes[0].url()),
-        nodes[1].url(),
-    ];
+    let urls = [nodes[0].url(), format!("{}/1", nodes[0].url()), nodes[1].url()];
     let redlock = Redlock::new(urls).unwrap();
     let _guard = ok(redlock.lock("r", HOUR)).await;
     assert_eq!(redlock.health().await.spare(), Some(0));
@@ -80,35 +68,25 @@ async fn a_server_listed_twice_still_has_its_one_vote() {
 async fn nodes_that_can_evict_do_not_count_unless_the_user_opts_out() {
     let args = ["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"];
     // Managed services block CONFIG.
-    let no_config = [
-        "--user", "default", "on", "nopass", "~*", "&*", "+@all", "-config",
-    ];
+    let no_config = ["--user", "default", "on", "nopass", "~*", "&*", "+@all", "-config"];
     let nodes = Server::builder().args(args).args(no_config).start_many(3);
     let problem = Problem::Evicts("volatile-lru".into());
     let message = refusal(Redlock::builder(), &nodes.urls(), problem).await;
-    assert_mentions(
-        &message,
-        &["maxmemory-policy", "noeviction", "allow_eviction"],
-    );
+    assert_mentions(&message, &["maxmemory-policy", "noeviction", "allow_eviction"]);
     let redlock = connect(Redlock::builder().allow_eviction(), nodes.urls()).await;
     let _guard = ok(redlock.lock("r", HOUR)).await;
 }
 
 #[tokio::test]
 async fn a_memory_limit_or_an_eviction_policy_alone_is_fine() {
-    let settings = [
-        ["--maxmemory", "1gb"],
-        ["--maxmemory-policy", "allkeys-lru"],
-    ];
+    let settings = [["--maxmemory", "1gb"], ["--maxmemory-policy", "allkeys-lru"]];
     let nodes = Nodes::from_iter(settings.map(|args| Server::builder().args(args).start()));
     let _guard = ok(Redlock::new(nodes.urls()).unwrap().lock("r", HOUR)).await;
 }
 
 #[tokio::test]
 async fn nodes_that_refuse_info_do_not_count_unless_the_user_opts_out() {
-    let denied = [
-        "--user", "default", "on", "nopass", "~*", "&*", "+@all", "-info",
-    ];
+    let denied = ["--user", "default", "on", "nopass", "~*", "&*", "+@all", "-info"];
     for args in [&denied[..], &["--rename-command", "INFO", "SECRET"]] {
         let nodes = Server::builder().args(args).start_many(3);
         let message = refusal(Redlock::builder(), &nodes.urls(), Problem::NoInfo).await;
@@ -124,24 +102,15 @@ async fn nodes_that_refuse_info_do_not_count_unless_the_user_opts_out() {
 async fn settings_are_checked_again_while_connected() {
     let (nodes, redlock) = deployment(5).await;
     let master = Server::start();
-    on_all(
-        &nodes[..1],
-        &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"],
-    );
+    on_all(&nodes[..1], &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     on_all(&nodes[..1], &["CONFIG", "SET", "maxmemory", "1gb"]);
-    on_all(
-        &nodes[1..2],
-        &["REPLICAOF", "127.0.0.1", &master.port().to_string()],
-    );
+    on_all(&nodes[1..2], &["REPLICAOF", "127.0.0.1", &master.port().to_string()]);
     let problem = until_state(&redlock, 0, NodeState::Refused).await;
     assert_eq!(problem, Some(Problem::Evicts("allkeys-lru".into())));
     let problem = until_state(&redlock, 1, NodeState::Refused).await;
     assert_eq!(problem, Some(Problem::Replica));
 
-    on_all(
-        &nodes[..1],
-        &["CONFIG", "SET", "maxmemory-policy", "noeviction"],
-    );
+    on_all(&nodes[..1], &["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
     on_all(&nodes[1..2], &["REPLICAOF", "NO", "ONE"]);
     until_voting(&redlock, 5).await;
 }
@@ -150,11 +119,7 @@ async fn settings_are_checked_again_while_connected() {
 async fn a_mark_in_a_newer_format_or_no_mark_at_all_is_refused_and_left_alone() {
     let nodes = Nodes::start(3);
     for (mark, problem, advice) in [
-        (
-            r#"{"format":2,"more":[]}"#,
-            Problem::NewerFormat(2),
-            "upgrade",
-        ),
+        (r#"{"format":2,"more":[]}"#, Problem::NewerFormat(2), "upgrade"),
         ("data", Problem::BadMark, "prefix"),
     ] {
         on_all(&nodes[1..], &["SET", MARK, mark]);
@@ -183,15 +148,7 @@ async fn a_wrong_password_is_reported_promptly_and_never_shown() {
 
 /// URLs of `nodes` for a new user with these ACL rules.
 fn user(nodes: &[Server], rules: &[&str]) -> Vec<String> {
-    let command = [
-        "ACL",
-        "SETUSER",
-        "app",
-        "reset",
-        "resetchannels",
-        "on",
-        ">secret",
-    ];
+    let command = ["ACL", "SETUSER", "app", "reset", "resetchannels", "on", ">secret"];
     on_all(nodes, &[&command, rules].concat());
     let url = |node: &Server| node.url().replace("//", "//app:secret@");
     nodes.iter().map(url).collect()
@@ -202,18 +159,8 @@ async fn a_prefix_covers_every_key_and_channel_that_the_library_uses() {
     let nodes = Nodes::start(3);
     let urls = user(&nodes, &["~app:*", "&app:*", "+@all"]);
     let redlock = connect(Redlock::builder().prefix("app:"), urls).await;
-    assert!(
-        redlock
-            .health()
-            .await
-            .nodes
-            .iter()
-            .all(|node| node.wakes_waiters)
-    );
-    let readers = [
-        ok(redlock.read("r", HOUR)).await,
-        ok(redlock.read("r", HOUR)).await,
-    ];
+    assert!(redlock.health().await.nodes.iter().all(|node| node.wakes_waiters));
+    let readers = [ok(redlock.read("r", HOUR)).await, ok(redlock.read("r", HOUR)).await];
     let permit = ok(redlock.semaphore("s", 2).acquire(HOUR)).await;
     ok(permit.fencing_token()).await;
     let writer = spawn(redlock.lock("r", HOUR));
@@ -246,9 +193,7 @@ async fn waiting_works_without_permission_for_channels() {
 #[tokio::test]
 async fn the_error_names_a_missing_permission() {
     let nodes = Nodes::start(1);
-    for command in [
-        "get", "set", "del", "eval", "evalsha", "time", "scan", "zadd", "pexpire",
-    ] {
+    for command in ["get", "set", "del", "eval", "evalsha", "time", "scan", "zadd", "pexpire"] {
         let urls = user(&nodes, &["~*", "&*", "+@all", &format!("-{command}")]);
         let redlock = Redlock::builder().outage_timeout(HOUR).build(urls).unwrap();
         let result = within(SECOND + SLACK, redlock.lock("r", HOUR)).await;

@@ -141,10 +141,7 @@ async fn ten_thousand_waiting_tasks_cost_the_nodes_what_one_does_and_never_wake(
     let most = 10 + start.elapsed().as_millis() as usize / 100;
     assert!(scripts(&nodes[0]) <= most, "{} scripts", scripts(&nodes[0]));
     assert!(calls(&nodes[0], "set") <= most);
-    assert!(
-        (10_000..10_000 + 10 * most).contains(&polls.get()),
-        "{polls:?} polls"
-    );
+    assert!((10_000..10_000 + 10 * most).contains(&polls.get()), "{polls:?} polls");
 }
 
 #[tokio::test]
@@ -175,10 +172,7 @@ async fn a_waiter_that_is_cancelled_as_its_turn_comes_passes_it_on() {
         result = &mut first => panic!("{result:?}"),
         () = until_queued(&nodes, "r", 1) => {}
     }
-    let behind = [
-        spawn(redlock.lock("r", HOUR)),
-        spawn(holder.lock("r", HOUR)),
-    ];
+    let behind = [spawn(redlock.lock("r", HOUR)), spawn(holder.lock("r", HOUR))];
     until_queued(&nodes, "r", 2).await;
     ok(guard.release()).await;
     drop(first);
@@ -192,11 +186,7 @@ async fn waiters_that_are_killed_delay_the_others_by_about_a_second_in_all() {
     let (nodes, holder) = deployment(3).await;
     let guard = ok(holder.lock("r", HOUR)).await;
     let doomed = join_all((0..4).map(|_| linked(&nodes))).await;
-    let _tasks = Vec::from_iter(
-        doomed
-            .iter()
-            .map(|(redlock, _)| spawn(redlock.lock("r", HOUR))),
-    );
+    let _tasks = Vec::from_iter(doomed.iter().map(|(redlock, _)| spawn(redlock.lock("r", HOUR))));
     until_queued(&nodes, "r", 4).await;
     let survivor = spawn(holder.lock("r", HOUR));
     until_queued(&nodes, "r", 5).await;
@@ -261,11 +251,5 @@ async fn a_waiter_gets_a_whole_lease_however_long_it_waited() {
     let guard = ok(redlock.lock("r", HOUR).fixed()).await;
     assert!(guard.validity() > HOUR - HOUR / 100 - SECOND / 2);
     until_everywhere(&nodes, "r").await;
-    assert!(
-        nodes
-            .iter()
-            .filter(|node| time_left(node, "r") > HOUR / 2)
-            .count()
-            >= 2
-    );
+    assert!(nodes.iter().filter(|node| time_left(node, "r") > HOUR / 2).count() >= 2);
 }

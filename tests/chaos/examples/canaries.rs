@@ -31,10 +31,7 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<ExitCode> {
     let mut canaries = Canary::all()?;
-    if let Some(name) = options
-        .names
-        .iter()
-        .find(|name| canaries.iter().all(|c| c.name != **name))
+    if let Some(name) = options.names.iter().find(|name| canaries.iter().all(|c| c.name != **name))
     {
         return Err(format!("tests/canaries has no {name}.patch").into());
     }
@@ -58,20 +55,12 @@ fn run(options: &Options) -> Result<ExitCode> {
             }
         }
     }
-    Ok(if all_caught {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if all_caught { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// A seed shows a planted bug only if the library passes it without that bug.
 fn confirm(seed: u64) -> Result<()> {
-    match Simulation::new(seed, Premise::Kept)
-        .run()
-        .violations
-        .first()
-    {
+    match Simulation::new(seed, Premise::Kept).run().violations.first() {
         Some(broken) => {
             Err(format!("seed {seed} fails with no bug planted: {}", broken.message).into())
         }
@@ -104,27 +93,13 @@ impl Scratch {
         }
 
         let output = Command::new(env!("CARGO"))
-            .args([
-                "run",
-                "--quiet",
-                "--profile=sim",
-                "--package=redlock-chaos",
-                "--example=sim",
-            ])
-            .args([
-                "--target-dir=target",
-                "--",
-                "--premise=kept",
-                "--rule",
-                rule,
-            ])
+            .args(["run", "--quiet", "--profile=sim", "--package=redlock-chaos", "--example=sim"])
+            .args(["--target-dir=target", "--", "--premise=kept", "--rule", rule])
             .args(["--seeds", &seeds.to_string()])
             .current_dir(&self.0)
             .output()?;
         let report = String::from_utf8_lossy(&output.stdout);
-        let seed = report
-            .lines()
-            .find_map(|line| line.strip_prefix("FAILED: seed ")?.parse().ok());
+        let seed = report.lines().find_map(|line| line.strip_prefix("FAILED: seed ")?.parse().ok());
         if seed.is_none() && !output.status.success() {
             let errors = String::from_utf8_lossy(&output.stderr);
             return Err(format!("{} did not build or run:\n{report}{errors}", canary.name).into());

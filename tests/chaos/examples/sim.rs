@@ -41,9 +41,7 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let threads = options
-        .threads
-        .or(std::thread::available_parallelism().ok());
+    let threads = options.threads.or(std::thread::available_parallelism().ok());
     let plan = match options.premise {
         Some(premise) => vec![(premise, options.seeds)],
         None => vec![
@@ -61,14 +59,7 @@ fn main() -> ExitCode {
         };
         if options.trace {
             for seed in campaign.seeds.clone() {
-                trace(
-                    &Simulation {
-                        seed,
-                        premise,
-                        transcribe: true,
-                    }
-                    .run(),
-                );
+                trace(&Simulation { seed, premise, transcribe: true }.run());
             }
         }
         if count > 0 && !passes(&campaign, count) {
@@ -81,11 +72,7 @@ fn main() -> ExitCode {
 fn passes(campaign: &Campaign, count: u64) -> bool {
     println!("{:?}, seeds {:?}", campaign.premise, campaign.seeds);
     let began = Instant::now();
-    let (step, end) = if std::io::stderr().is_terminal() {
-        (20, '\r')
-    } else {
-        (5_000, '\n')
-    };
+    let (step, end) = if std::io::stderr().is_terminal() { (20, '\r') } else { (5_000, '\n') };
     let totals = campaign.run(|&Totals { seeds, grants, .. }| {
         if seeds % step == 0 {
             eprint!("{seeds} of {count} seeds, {grants} grants{end}");
@@ -104,50 +91,27 @@ fn passes(campaign: &Campaign, count: u64) -> bool {
 }
 
 fn explain(campaign: &Campaign, seed: u64) {
-    let Run {
-        history,
-        mut violations,
-        scenario,
-        ..
-    } = Simulation::new(seed, campaign.premise).run();
+    let Run { history, mut violations, scenario, .. } =
+        Simulation::new(seed, campaign.premise).run();
     violations.retain(|broken| campaign.counts(broken.rule));
-    let gravest = violations
-        .first()
-        .expect("a seed fails the same way each time");
-    println!(
-        "FAILED: seed {seed}\n{scenario}\n\n{}",
-        gravest.explain(&history)
-    );
-    let picture = timeline::draw(
-        &history,
-        gravest.window(&history),
-        &gravest.message,
-        &gravest.holds,
-    );
+    let gravest = violations.first().expect("a seed fails the same way each time");
+    println!("FAILED: seed {seed}\n{scenario}\n\n{}", gravest.explain(&history));
+    let picture =
+        timeline::draw(&history, gravest.window(&history), &gravest.message, &gravest.holds);
     let directory = repository().join("target/sim");
     let path = directory.join(format!("seed-{seed}.svg"));
     match std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, picture)) {
         Ok(()) => println!("timeline: {}", path.display()),
         Err(error) => println!("no timeline: {}: {error}", path.display()),
     }
-    let premise = campaign
-        .premise
-        .to_possible_value()
-        .expect("every premise has a name");
+    let premise = campaign.premise.to_possible_value().expect("every premise has a name");
     let premise = premise.get_name();
     println!("replay:   make sim ARGS='--premise {premise} --from {seed} --seeds 1 --trace'");
 }
 
 fn trace(run: &Run) {
-    let commands = run
-        .transcript
-        .iter()
-        .map(|exchange| (exchange.at, exchange.to_string()));
-    let events = run
-        .history
-        .events
-        .iter()
-        .map(|event| (event.at, event.to_string()));
+    let commands = run.transcript.iter().map(|exchange| (exchange.at, exchange.to_string()));
+    let events = run.history.events.iter().map(|event| (event.at, event.to_string()));
     let mut lines: Vec<_> = commands.chain(events).collect();
     lines.sort_by_key(|(at, _)| *at);
     println!("{}", run.scenario);

@@ -70,12 +70,7 @@ pub enum What {
     /// The call gave no guard.
     Refused(HoldId, Refusal),
     /// The call gave a guard that is valid `until` then. It shares the lease that it `reenters`.
-    Granted {
-        hold: HoldId,
-        until: Duration,
-        slot: Option<usize>,
-        reenters: Option<HoldId>,
-    },
+    Granted { hold: HoldId, until: Duration, slot: Option<usize>, reenters: Option<HoldId> },
     /// The guard was seen to be valid until this later time.
     Renewed(HoldId, Duration),
     /// The guard was seen to have no validity left.
@@ -85,11 +80,7 @@ pub enum What {
     /// The guard gave this fencing token.
     Fenced(HoldId, u64),
     /// The store acknowledged an increment of the resource's counter, to `value`.
-    Wrote {
-        hold: HoldId,
-        resource: String,
-        value: u64,
-    },
+    Wrote { hold: HoldId, resource: String, value: u64 },
     /// The store refused the guard's token.
     Stale(HoldId),
     /// Something that no fault excuses, such as an undocumented error or a client's crash.
@@ -200,12 +191,7 @@ impl History {
                 }
                 What::Fault { id, kind, on } => {
                     faults.insert(id, history.faults.len());
-                    history.faults.push(Fault {
-                        kind: kind.clone(),
-                        on: *on,
-                        from: at,
-                        to: end,
-                    });
+                    history.faults.push(Fault { kind: kind.clone(), on: *on, from: at, to: end });
                 }
                 What::Healed(id) => history.faults[faults[id]].to = at,
                 What::Calm => history.calm = Some(at),
@@ -237,10 +223,7 @@ impl History {
         let mut resources = BTreeMap::<_, Vec<_>>::new();
         for (hold, grant) in self.grants() {
             for resource in &hold.request.resources {
-                resources
-                    .entry(&**resource)
-                    .or_default()
-                    .push((hold, grant));
+                resources.entry(&**resource).or_default().push((hold, grant));
             }
         }
         resources
@@ -257,15 +240,7 @@ impl Hold {
     fn apply(&mut self, at: Duration, what: &What) {
         match (what, &mut self.grant) {
             (&What::Refused(_, why), None) => self.refused = Some((at, why)),
-            (
-                &What::Granted {
-                    hold,
-                    until,
-                    slot,
-                    reenters,
-                },
-                None,
-            ) => {
+            (&What::Granted { hold, until, slot, reenters }, None) => {
                 self.grant = Some(Grant {
                     from: at,
                     to: until,
@@ -355,9 +330,7 @@ impl fmt::Display for Event {
             What::Lost(_) => write!(f, "sees its loss"),
             What::Released(_) => write!(f, "lets go"),
             What::Fenced(_, token) => write!(f, "has fencing token {token}"),
-            What::Wrote {
-                resource, value, ..
-            } => write!(f, "counts {resource} up to {value}"),
+            What::Wrote { resource, value, .. } => write!(f, "counts {resource} up to {value}"),
             What::Stale(_) => write!(f, "is refused by the store"),
             What::Unexpected(what) => write!(f, "unexpected: {what}"),
             What::Fault { kind, on, .. } => write!(f, "{on}: {kind}"),

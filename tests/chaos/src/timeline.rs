@@ -13,9 +13,7 @@ const TOP: f64 = 60.0;
 const ROW: f64 = 17.0;
 const LANE_GAP: f64 = 7.0;
 const CHARACTER: f64 = 5.6;
-const CLIENTS: [&str; 6] = [
-    "#0072b2", "#e69f00", "#009e73", "#6b4fbb", "#56b4e9", "#8c564b",
-];
+const CLIENTS: [&str; 6] = ["#0072b2", "#e69f00", "#009e73", "#6b4fbb", "#56b4e9", "#8c564b"];
 
 struct Bar {
     span: Range<Duration>,
@@ -30,11 +28,7 @@ pub fn draw(
     title: &str,
     culprits: &[HoldId],
 ) -> String {
-    let mut canvas = Canvas {
-        window,
-        body: String::new(),
-        y: TOP,
-    };
+    let mut canvas = Canvas { window, body: String::new(), y: TOP };
     for (name, bars) in holders(history, culprits).chain(faults(history)) {
         canvas.lane(&name, bars);
     }
@@ -61,11 +55,7 @@ fn holders(history: &History, culprits: &[HoldId]) -> impl Iterator<Item = (Stri
             if culprits.contains(&hold.id) {
                 style += " stroke='red' stroke-width='2.5'";
             }
-            Bar {
-                span: grant.from..grant.to,
-                style,
-                label: String::new(),
-            }
+            Bar { span: grant.from..grant.to, style, label: String::new() }
         });
         (resource.to_owned(), bars.collect())
     })

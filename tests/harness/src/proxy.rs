@@ -180,11 +180,7 @@ impl Link {
         let server = TcpStream::connect_timeout(&address, Duration::from_secs(1))?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let connection = Arc::new(Connection {
-            client,
-            server,
-            reset: AtomicBool::new(false),
-        });
+        let connection = Arc::new(Connection { client, server, reset: AtomicBool::new(false) });
         for direction in [Direction::Requests, Direction::Replies] {
             let (sender, receiver) = mpsc::sync_channel(WINDOW);
             let (link, ends) = (self.clone(), connection.clone());

@@ -14,9 +14,7 @@ impl Authority {
     /// Makes one with a new key.
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "a CA for tests");
+        params.distinguished_name.push(DnType::CommonName, "a CA for tests");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
@@ -30,10 +28,7 @@ impl Authority {
     pub fn issue(&self, name: &str) -> (String, String) {
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new([name.to_owned()]).unwrap();
-        (
-            params.signed_by(&key, &self.0).unwrap().pem(),
-            key.serialize_pem(),
-        )
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }
 
@@ -53,23 +48,13 @@ impl TlsNode {
         let files = std::env::temp_dir().join(format!("redlock-tls-{port}"));
         fs::create_dir_all(&files).unwrap();
         let (certificate, key) = authority.issue(name);
-        let mut builder = Server::builder()
-            .args(["--tls-port", &port.to_string()])
-            .args(args);
-        for (kind, pem) in [
-            ("ca-cert", authority.pem()),
-            ("cert", certificate),
-            ("key", key),
-        ] {
+        let mut builder = Server::builder().args(["--tls-port", &port.to_string()]).args(args);
+        for (kind, pem) in [("ca-cert", authority.pem()), ("cert", certificate), ("key", key)] {
             let path = files.join(kind);
             fs::write(&path, pem).unwrap();
             builder = builder.args([format!("--tls-{kind}-file"), path.display().to_string()]);
         }
-        Self {
-            server: builder.start(),
-            port,
-            files,
-        }
+        Self { server: builder.start(), port, files }
     }
 
     /// The `rediss://` URL.

@@ -90,11 +90,7 @@ fn retargeting_breaks_connections_and_leads_to_the_other_server() {
     assert!(connection.set("a").hears_within(PATIENCE));
     proxy.retarget(nodes[1].port());
     assert!(!connection.set("lost").hears_within(PATIENCE));
-    assert!(
-        Client::connect(proxy.port())
-            .set("b")
-            .hears_within(PATIENCE)
-    );
+    assert!(Client::connect(proxy.port()).set("b").hears_within(PATIENCE));
     assert_eq!(nodes[0].keys("*"), ["a"]);
     assert_eq!(nodes[1].keys("*"), ["b"]);
 }

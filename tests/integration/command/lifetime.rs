@@ -29,11 +29,7 @@ impl Stubborn {
             sleep 60 & wait"#;
         let mut running = script(nodes, words, job);
         let (warden, family) = (running.expect_pid(), [(); 3].map(|()| running.expect_pid()));
-        Self {
-            running,
-            warden,
-            family,
-        }
+        Self { running, warden, family }
     }
 
     #[track_caller]
@@ -45,11 +41,7 @@ impl Stubborn {
     #[track_caller]
     fn assert_gone_before_the_next_holder(&self, nodes: &Nodes) {
         let rival = Redlock::new(nodes.urls()).unwrap();
-        let _guard = rival
-            .lock("a", HOUR)
-            .wait_at_most(Duration::from_secs(20))
-            .wait()
-            .unwrap();
+        let _guard = rival.lock("a", HOUR).wait_at_most(Duration::from_secs(20)).wait().unwrap();
         self.assert_gone();
     }
 }
@@ -58,9 +50,7 @@ impl Stubborn {
 fn a_command_that_outlasts_its_ttl_keeps_the_lock() {
     let nodes = Nodes::start(3);
     let job = format!("sleep 3.2; {REDLOCK} run -n a -- true; echo rival got $?");
-    script(&nodes, "--ttl 3 a", &job)
-        .finish()
-        .is(0, "rival got 75");
+    script(&nodes, "--ttl 3 a", &job).finish().is(0, "rival got 75");
 }
 
 #[test]
@@ -69,14 +59,9 @@ fn when_renewal_fails_all_get_sigterm_and_then_sigkill_before_a_rival_gets_the_l
     let links = nodes.proxies();
     let urls: Vec<_> = links.iter().map(|link| link.url()).collect();
     let job = Stubborn::start(&nodes, &format!("--nodes {} --ttl 3 a", urls.join(",")));
-    links
-        .iter()
-        .for_each(|link| link.cut(redlock_harness::Direction::Both));
+    links.iter().for_each(|link| link.cut(redlock_harness::Direction::Both));
     job.assert_gone_before_the_next_holder(&nodes);
-    job.running
-        .finish()
-        .is(70, "cleaning up")
-        .is(70, "not renewed");
+    job.running.finish().is(70, "cleaning up").is(70, "not renewed");
 }
 
 #[test]
@@ -102,9 +87,7 @@ fn hold_at_most_ends_them_even_if_the_warden_was_stopped() {
 fn a_command_that_exits_with_0_on_sigterm_still_gives_70_and_frees_the_lock() {
     let nodes = Nodes::start(1);
     let job = "trap 'exit 0' TERM; sleep 60 & wait";
-    script(&nodes, "--ttl 1h --hold-at-most 1 a", job)
-        .finish()
-        .is(70, "--hold-at-most");
+    script(&nodes, "--ttl 1h --hold-at-most 1 a", job).finish().is(70, "--hold-at-most");
     assert_eq!(copies(&nodes, "a"), 0);
 }
 
@@ -140,14 +123,9 @@ fn killing_both_still_kills_the_command() {
 fn a_broken_lease_gives_them_time_to_clean_up() {
     let nodes = Nodes::start(3);
     let job = Stubborn::start(&nodes, "--ttl 3 a");
-    redlock(&nodes, "break a")
-        .finish()
-        .is(0, "cannot be renewed");
+    redlock(&nodes, "break a").finish().is(0, "cannot be renewed");
     job.assert_gone_before_the_next_holder(&nodes);
-    job.running
-        .finish()
-        .is(70, "cleaning up")
-        .is(70, "an operator broke it");
+    job.running.finish().is(70, "cleaning up").is(70, "an operator broke it");
 }
 
 #[test]
@@ -156,13 +134,7 @@ fn a_lease_that_the_nodes_lost_gives_them_none() {
     let job = Stubborn::start(&nodes, "--ttl 1h a");
     nodes[0].flush();
     eventually_blocking("all are gone", || !job.family.into_iter().any(is_alive));
-    assert!(
-        !job.running
-            .finish()
-            .is(70, "no longer have it")
-            .out
-            .contains("cleaning up")
-    );
+    assert!(!job.running.finish().is(70, "no longer have it").out.contains("cleaning up"));
 }
 
 #[test]

@@ -22,9 +22,7 @@ const REDLOCK: &str = env!("CARGO_BIN_EXE_redlock");
 fn with_nodes(nodes: &[String], program: &str) -> Command {
     let mut command = Command::new("env");
     command.args(["--default-signal", program]).env_clear();
-    command
-        .env("PATH", std::env::var_os("PATH").unwrap())
-        .env("REDLOCK_NODES", nodes.join(","));
+    command.env("PATH", std::env::var_os("PATH").unwrap()).env("REDLOCK_NODES", nodes.join(","));
     command
 }
 
@@ -36,12 +34,7 @@ fn redlock(nodes: &Nodes, words: &str) -> Running {
 /// Starts `redlock run` with `words`, on a shell script.
 fn script(nodes: &Nodes, words: &str, script: &str) -> Running {
     let mut command = with_nodes(&nodes.urls(), REDLOCK);
-    Running::start(
-        command
-            .arg("run")
-            .args(words.split(' '))
-            .args(["--", "sh", "-c", script]),
-    )
+    Running::start(command.arg("run").args(words.split(' ')).args(["--", "sh", "-c", script]))
 }
 
 /// Starts a holder that lasts until its standard input is closed.
@@ -93,29 +86,15 @@ struct Finished {
 
 impl Running {
     fn start(command: &mut Command) -> Self {
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process::spawn(command);
         let out = Stream::new(process.child().stdout.take().unwrap());
         let err = Stream::new(process.child().stderr.take().unwrap());
-        Self {
-            process,
-            out,
-            err,
-            seen: 0,
-        }
+        Self { process, out, err, seen: 0 }
     }
 
     fn send(&mut self, text: &str) {
-        self.process
-            .child()
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(text.as_bytes())
-            .unwrap();
+        self.process.child().stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
     fn signal(&mut self, signal: Signal) {
@@ -127,9 +106,8 @@ impl Running {
         let mut rest = None;
         eventually_blocking(&format!("it prints {text:?}"), || {
             let out = self.out.text();
-            let line = out[self.seen..]
-                .split_once(text)
-                .and_then(|(_, rest)| rest.split_once('\n'));
+            let line =
+                out[self.seen..].split_once(text).and_then(|(_, rest)| rest.split_once('\n'));
             if let Some((line, after)) = line {
                 (rest, self.seen) = (Some(line.trim().to_owned()), out.len() - after.len());
             }
@@ -156,15 +134,8 @@ impl Running {
             ended && self.out.1.is_finished() && self.err.1.is_finished()
         });
         let status = self.process.child().wait().unwrap();
-        let status = status
-            .code()
-            .or(status.signal().map(|signal| -signal))
-            .unwrap();
-        Finished {
-            status,
-            out: self.out.text(),
-            err: self.err.text(),
-        }
+        let status = status.code().or(status.signal().map(|signal| -signal)).unwrap();
+        Finished { status, out: self.out.text(), err: self.err.text() }
     }
 }
 
@@ -181,10 +152,7 @@ impl Finished {
     #[track_caller]
     fn is(self, status: i32, text: &str) -> Self {
         let has_text = self.out.contains(text) || self.err.contains(text);
-        assert!(
-            self.status == status && has_text,
-            "expected {status} and {text:?}, got {self:?}"
-        );
+        assert!(self.status == status && has_text, "expected {status} and {text:?}, got {self:?}");
         self
     }
 }

@@ -9,20 +9,12 @@ use redlock_harness::{Authority, TlsNode};
 
 #[test]
 fn nodes_may_be_bare_and_separated_in_any_way() {
-    let nodes = Server::builder()
-        .args(["--unixsocket", "redis.sock"])
-        .start_many(3);
+    let nodes = Server::builder().args(["--unixsocket", "redis.sock"]).start_many(3);
     let socket = nodes[2].dir().join("redis.sock");
-    let list = format!(
-        " 127.0.0.1:{} ,,\n{}\t{},\n",
-        nodes[0].port(),
-        nodes[1].url(),
-        socket.display()
-    );
+    let list =
+        format!(" 127.0.0.1:{} ,,\n{}\t{},\n", nodes[0].port(), nodes[1].url(), socket.display());
     let mut command = with_nodes(&[list], REDLOCK);
-    command
-        .env("REDLOCK_PREFIX", "app:")
-        .args("run --hold-at-least 1h a -- true".split(' '));
+    command.env("REDLOCK_PREFIX", "app:").args("run --hold-at-least 1h a -- true".split(' '));
     Running::start(&mut command).finish().is(0, "");
     assert!(copies(&nodes, "app:a") >= 2);
     assert_eq!(json(&nodes, "--prefix app: doctor")["healthy"], true);
@@ -34,12 +26,9 @@ fn tls_files_are_used() {
     let node = TlsNode::start(&authority, "127.0.0.1", &[]);
     let (certificate, key) = authority.issue("client");
     let both = format!("{certificate}{key}");
-    for (name, pem) in [
-        ("ca", authority.pem()),
-        ("cert", certificate),
-        ("key", key),
-        ("both", both),
-    ] {
+    for (name, pem) in
+        [("ca", authority.pem()), ("cert", certificate), ("key", key), ("both", both)]
+    {
         std::fs::write(node.server.dir().join(name), pem).unwrap();
     }
     for (flags, status, text) in [
@@ -69,23 +58,15 @@ fn a_password_is_never_printed() {
         ("doctor --json".into(), 1),
         (format!("list --nodes {url}/x"), 2),
         (format!("list --nodes {}", url.replace("redis", "http")), 2),
-        (
-            format!("list --nodes {}", url.replace("hunter2", "hunter2,hunter2")),
-            2,
-        ),
+        (format!("list --nodes {}", url.replace("hunter2", "hunter2,hunter2")), 2),
         (format!("--nodes {plain} {url} list"), 2),
         (format!("list --nodes {plain} {url}"), 2),
         (format!("run --nodes {plain} {url} a -- true"), 2),
         (format!("list --node={url}"), 2),
     ] {
         let mut command = with_nodes(std::slice::from_ref(&url), REDLOCK);
-        let finished = Running::start(command.args(words.split(' ')))
-            .finish()
-            .is(status, "");
-        assert!(
-            !format!("{finished:?}").contains("hunter2"),
-            "{words}: {finished:?}"
-        );
+        let finished = Running::start(command.args(words.split(' '))).finish().is(status, "");
+        assert!(!format!("{finished:?}").contains("hunter2"), "{words}: {finished:?}");
     }
 }
 
@@ -98,16 +79,11 @@ fn status_and_list_show_holders_and_waiters_with_their_text_escaped() {
     let first = holder(&nodes, &format!("--label {label} {name}"));
     let _second = script(&nodes, &format!("--label second {name}"), "true");
     let status = format!("status {name}");
-    eventually_blocking("it waits", || {
-        json(&nodes, &status)["waiters"][0]["label"] == "second"
-    });
+    eventually_blocking("it waits", || json(&nodes, &status)["waiters"][0]["label"] == "second");
     nodes[2].kill();
 
     for found in [json(&nodes, &status), json(&nodes, "list")[0].clone()] {
-        assert_eq!(
-            (&found["resource"], &found["state"]),
-            (&json!(name), &json!("held"))
-        );
+        assert_eq!((&found["resource"], &found["state"]), (&json!(name), &json!("held")));
         let lease = &found["leases"][0];
         assert_eq!(lease["holder"]["pid"], first.process.id());
         assert_eq!(lease["holder"]["label"], label);
@@ -115,30 +91,18 @@ fn status_and_list_show_holders_and_waiters_with_their_text_escaped() {
         assert_eq!(found["nodes"][2]["state"], "unknown");
     }
     for words in [&status, "list", "list --json", &format!("break {name}")] {
-        let out = redlock(&nodes, words)
-            .finish()
-            .is(0, &first.process.id().to_string())
-            .out;
-        assert!(
-            out.chars().all(|c| c == '\n' || (' '..='~').contains(&c)),
-            "{out:?}"
-        );
+        let out = redlock(&nodes, words).finish().is(0, &first.process.id().to_string()).out;
+        assert!(out.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{out:?}");
     }
 }
 
 #[test]
 fn doctor_calls_unused_nodes_new_and_leaves_them_so() {
     let nodes = Nodes::start(3);
-    let finished = redlock(&nodes, "doctor")
-        .finish()
-        .is(0, "new")
-        .is(0, "failure of 1 more");
+    let finished = redlock(&nodes, "doctor").finish().is(0, "new").is(0, "failure of 1 more");
     assert!(!finished.out.contains("lost data"));
     nodes[0].kill();
-    redlock(&nodes, "doctor")
-        .finish()
-        .is(1, "unreachable")
-        .is(1, "One more failure");
+    redlock(&nodes, "doctor").finish().is(1, "unreachable").is(1, "One more failure");
     assert_eq!(json(&nodes, "doctor")["nodes"][1]["state"], "new");
     assert!(nodes[1].keys("*").is_empty());
 }
@@ -152,9 +116,7 @@ fn doctor_gives_each_finding_with_its_remedy() {
         json(&nodes, "doctor")["spare"] == 4
     });
     nodes[1].run::<()>(&["ACL", "SETUSER", "default", "-publish"]);
-    redlock(&nodes, "doctor")
-        .finish()
-        .is(0, "cannot wake waiters");
+    redlock(&nodes, "doctor").finish().is(0, "cannot wake waiters");
 
     nodes[2].restart();
     nodes[3].run::<()>(&["CONFIG", "SET", "maxmemory", "1gb"]);
@@ -166,14 +128,9 @@ fn doctor_gives_each_finding_with_its_remedy() {
     let mut urls = nodes.urls();
     urls[8] = format!("{}/1", urls[0]);
     let doctor = format!("doctor --nodes {}", urls.join(","));
-    redlock(&nodes, &doctor)
-        .finish()
-        .is(1, "No lock can be taken");
+    redlock(&nodes, &doctor).finish().is(1, "No lock can be taken");
     let report = json(&nodes, &doctor);
-    assert_eq!(
-        (&report["healthy"], &report["spare"]),
-        (&json!(false), &json!(null))
-    );
+    assert_eq!((&report["healthy"], &report["spare"]), (&json!(false), &json!(null)));
     let remedies = [
         "repair",
         "--allow-eviction",
@@ -188,54 +145,36 @@ fn doctor_gives_each_finding_with_its_remedy() {
         assert!(problems.contains(remedy), "{remedy}: {problems}");
     }
 
-    let lenient = json(
-        &nodes,
-        &format!("{doctor} --allow-eviction --allow-missing-info"),
-    );
-    assert_eq!(
-        [3, 5].map(|node| lenient["nodes"][node]["state"] == "voting"),
-        [true; 2]
-    );
+    let lenient = json(&nodes, &format!("{doctor} --allow-eviction --allow-missing-info"));
+    assert_eq!([3, 5].map(|node| lenient["nodes"][node]["state"] == "voting"), [true; 2]);
 }
 
 #[test]
 fn break_now_says_what_it_risks_and_spares_data() {
     let nodes = Nodes::start(1);
     let _stuck = holder(&nodes, "--ttl 1h a");
-    redlock(&nodes, "break --now a")
-        .finish()
-        .is(0, "two holders");
+    redlock(&nodes, "break --now a").finish().is(0, "two holders");
     redlock(&nodes, "run -n a -- true").finish().is(0, "");
-    redlock(&nodes, "break a")
-        .finish()
-        .is(0, "nothing to break");
+    redlock(&nodes, "break a").finish().is(0, "nothing to break");
     nodes[0].run::<()>(&["SET", "data", "1"]);
-    redlock(&nodes, "break --now data")
-        .finish()
-        .is(65, "not a lock");
+    redlock(&nodes, "break --now data").finish().is(65, "not a lock");
     redlock(&nodes, "status data").finish().is(0, "data in it");
 }
 
 #[test]
 fn reset_changes_the_number_of_nodes_only_when_confirmed() {
     let nodes = Nodes::start(3);
-    redlock(&nodes, &format!("run --nodes {} a -- true", nodes[0].url()))
-        .finish()
-        .is(0, "");
+    redlock(&nodes, &format!("run --nodes {} a -- true", nodes[0].url())).finish().is(0, "");
     redlock(&nodes, "reset").finish().is(2, "--yes");
     redlock(&nodes, "doctor").finish().is(1, "run reset");
-    redlock(&nodes, "reset --yes")
-        .finish()
-        .is(0, "of 3 nodes vote");
+    redlock(&nodes, "reset --yes").finish().is(0, "of 3 nodes vote");
     redlock(&nodes, "run a -- true").finish().is(0, "");
 }
 
 #[test]
 fn a_restart_delay_keeps_wiped_nodes_from_granting() {
     let nodes = Nodes::start(1);
-    redlock(&nodes, "run -n --restart-delay 1h a -- true")
-        .finish()
-        .is(69, "--restart-delay");
+    redlock(&nodes, "run -n --restart-delay 1h a -- true").finish().is(69, "--restart-delay");
 }
 
 #[test]
@@ -244,7 +183,5 @@ fn bash_completes_subcommands() {
         r#"source <({REDLOCK} completions bash)
         COMP_WORDS=(redlock do) COMP_CWORD=1; _redlock redlock do redlock; echo "${{COMPREPLY[@]}}""#
     );
-    Running::start(with_nodes(&[], "bash").args(["-c", &complete]))
-        .finish()
-        .is(0, "doctor");
+    Running::start(with_nodes(&[], "bash").args(["-c", &complete])).finish().is(0, "doctor");
 }

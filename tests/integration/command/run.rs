@@ -14,16 +14,10 @@ fn the_command_gets_its_arguments_and_input_and_gives_its_status() {
     assert_eq!((&*finished.out, &*finished.err), ("hello\n", "oops\n"));
     assert_eq!(copies(&nodes, "a") + copies(&nodes, "b"), 0);
 
-    redlock(&nodes, "run a -- echo $HOME;* -n --")
-        .finish()
-        .is(0, "$HOME;* -n --\n");
+    redlock(&nodes, "run a -- echo $HOME;* -n --").finish().is(0, "$HOME;* -n --\n");
     script(&nodes, "a", "kill -9 $$").finish().is(128 + 9, "");
-    redlock(&nodes, "run a -- /no/such/program")
-        .finish()
-        .is(127, "/no/such/program");
-    redlock(&nodes, "run a -- /dev/null")
-        .finish()
-        .is(126, "/dev/null");
+    redlock(&nodes, "run a -- /no/such/program").finish().is(127, "/no/such/program");
+    redlock(&nodes, "run a -- /dev/null").finish().is(126, "/dev/null");
     assert_eq!(copies(&nodes, "a"), 0);
 }
 
@@ -44,14 +38,9 @@ fn racing_commands_take_turns_with_rising_fencing_tokens() {
         running.finish().is(0, "");
     }
     let log = std::fs::read_to_string(log).unwrap();
-    let tokens = log
-        .split_terminator("\ndone\n")
-        .map(|token| token.parse().unwrap());
+    let tokens = log.split_terminator("\ndone\n").map(|token| token.parse().unwrap());
     let tokens: Vec<u64> = tokens.collect();
-    assert!(
-        tokens.len() == 6 && tokens.is_sorted_by(|a, b| a < b),
-        "{log}"
-    );
+    assert!(tokens.len() == 6 && tokens.is_sorted_by(|a, b| a < b), "{log}");
 }
 
 #[test]
@@ -87,27 +76,13 @@ fn of_ten_cron_jobs_exactly_one_runs_however_quick_it_is() {
 #[test]
 fn the_command_does_not_run_without_a_quorum_or_on_a_key_with_data() {
     let nodes = Nodes::start(3);
-    nodes
-        .iter()
-        .for_each(|node| node.run(&["SET", "data", "1"]));
-    assert_eq!(
-        script(&nodes, "data", "echo ran")
-            .finish()
-            .is(65, "not a lock")
-            .out,
-        ""
-    );
+    nodes.iter().for_each(|node| node.run(&["SET", "data", "1"]));
+    assert_eq!(script(&nodes, "data", "echo ran").finish().is(65, "not a lock").out, "");
     nodes[0].kill();
     script(&nodes, "a", "echo ran").finish().is(0, "ran");
     nodes[1].kill();
     let address = format!(":{}", nodes[1].port());
-    assert_eq!(
-        script(&nodes, "-n a", "echo ran")
-            .finish()
-            .is(69, &address)
-            .out,
-        ""
-    );
+    assert_eq!(script(&nodes, "-n a", "echo ran").finish().is(69, &address).out, "");
 }
 
 #[test]
@@ -119,10 +94,7 @@ fn bad_usage_is_status_2() {
         ("run --ttl soon a -- true", "30s"),
         ("run --ttl 0 a -- true", "TTL"),
         ("run -E 256 a -- true", "256"),
-        (
-            "run --hold-at-least 2 --hold-at-most 1 a -- true",
-            "--hold-at-most",
-        ),
+        ("run --hold-at-least 2 --hold-at-most 1 a -- true", "--hold-at-most"),
         ("run --nodes , a -- true", "REDLOCK_NODES"),
         ("run --tls-ca /no/such/file a -- true", "--tls-ca"),
     ] {

@@ -10,10 +10,7 @@ const CTRL_Z: &str = "\x1a";
 fn shell(nodes: &Nodes) -> Running {
     let bash = "stty -echo; echo started; exec bash --norc --noediting -i";
     let mut command = with_nodes(&nodes.urls(), "script");
-    command
-        .args(["-qec", bash, "/dev/null"])
-        .env("R", REDLOCK)
-        .env("HISTFILE", "/dev/null");
+    command.args(["-qec", bash, "/dev/null"]).env("R", REDLOCK).env("HISTFILE", "/dev/null");
     let mut shell = Running::start(&mut command);
     shell.expect("started");
     shell
@@ -25,11 +22,7 @@ fn it_shows_whom_it_waits_for_and_then_hands_over_the_terminal() {
     let first = holder(&nodes, "--label first\x1b[2J a");
     let mut shell = shell(&nodes);
     shell.send("$R run a -- sh -c 'echo asking; read word </dev/tty; echo got $word' | cat\n");
-    assert!(
-        shell
-            .expect("waiting for \"a\"")
-            .ends_with(r#"("first\u{1b}[2J")"#)
-    );
+    assert!(shell.expect("waiting for \"a\"").ends_with(r#"("first\u{1b}[2J")"#));
     first.finish();
     shell.expect("asking");
     shell.send("hello\n");
@@ -44,9 +37,7 @@ fn ctrl_c_reaches_the_command_once() {
     let job = format!("{traps}; echo pid $PPID; while :; do read line; done");
     shell.send(&format!("$R run a -- sh -c '{job}'\n"));
     let warden = shell.expect_pid();
-    let holder = json(&nodes, "status a")["leases"][0]["holder"]["pid"]
-        .as_i64()
-        .unwrap();
+    let holder = json(&nodes, "status a")["leases"][0]["holder"]["pid"].as_i64().unwrap();
     let holder = Pid::from_raw(holder as i32);
     // Two signals that arrive together count as one, so a second is held back until later.
     signal(warden, Signal::SIGSTOP);
@@ -97,9 +88,7 @@ fn reset_asks_first() {
     let mut shell = shell(&nodes);
     for (answer, status) in [("no", "1"), ("yes", "0")] {
         let one = format!("--nodes {}", nodes[0].url());
-        shell.send(&format!(
-            "$R reset {one}; echo reset: $?; $R doctor {one}; echo doctor: $?\n"
-        ));
+        shell.send(&format!("$R reset {one}; echo reset: $?; $R doctor {one}; echo doctor: $?\n"));
         shell.expect("type yes");
         shell.send(&format!("{answer}\n"));
         assert_eq!(shell.expect("reset: "), status);

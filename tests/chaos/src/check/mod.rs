@@ -95,12 +95,7 @@ struct Findings(Vec<Violation>);
 
 impl Findings {
     fn add(&mut self, rule: Rule, at: Duration, holds: &[HoldId], message: String) {
-        self.0.push(Violation {
-            rule,
-            at,
-            message,
-            holds: holds.to_vec(),
-        });
+        self.0.push(Violation { rule, at, message, holds: holds.to_vec() });
     }
 }
 

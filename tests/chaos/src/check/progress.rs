@@ -59,9 +59,8 @@ fn fairness(history: &History, from: Duration, bound: &Fairness, found: &mut Fin
                 && (rival.grant.as_ref()).is_some_and(|g| g.from < served && g.lease == rival.id)
         };
         let later = queued[index + 1..].iter();
-        let ahead: Vec<_> = (later.take_while(|rival| rival.asked < served))
-            .filter(overtakes)
-            .collect();
+        let ahead: Vec<_> =
+            (later.take_while(|rival| rival.asked < served)).filter(overtakes).collect();
         if ahead.len() > bound.overtakes {
             let (id, count) = (waiter.id, ahead.len());
             let message = format!("{count} later arrivals were served before {id}");

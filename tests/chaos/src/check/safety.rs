@@ -120,11 +120,7 @@ fn counters(history: &History, found: &mut Findings) {
     let mut written = BTreeMap::<&str, BTreeMap<u64, HoldId>>::new();
     for event in &history.events {
         match &event.what {
-            What::Wrote {
-                hold,
-                resource,
-                value,
-            } => {
+            What::Wrote { hold, resource, value } => {
                 if let Some(earlier) = written.entry(resource).or_default().insert(*value, *hold) {
                     let message = format!("{resource} was counted up to {value} twice");
                     found.add(Rule::LostUpdate, event.at, &[earlier, *hold], message);

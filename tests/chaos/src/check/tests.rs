@@ -35,11 +35,7 @@ impl Story {
     }
 
     fn ask(&mut self, at: u64, resources: &[&str], mode: Mode) -> HoldId {
-        let hold = HoldId {
-            client: 0,
-            worker: 0,
-            serial: self.events.len() as u64,
-        };
+        let hold = HoldId { client: 0, worker: 0, serial: self.events.len() as u64 };
         let request = Request {
             resources: resources.iter().map(|&name| name.into()).collect(),
             mode,
@@ -50,12 +46,7 @@ impl Story {
     }
 
     fn grant(&mut self, hold: HoldId, span: Range<u64>, slot: Option<usize>, of: Option<HoldId>) {
-        let granted = What::Granted {
-            hold,
-            until: ms(span.end),
-            slot,
-            reenters: of,
-        };
+        let granted = What::Granted { hold, until: ms(span.end), slot, reenters: of };
         self.at(span.start, granted);
     }
 
@@ -82,11 +73,7 @@ impl Story {
 
     fn count(&mut self, span: Range<u64>, value: u64) {
         let (hold, resource) = (self.lock(span.clone()), "a".into());
-        let wrote = What::Wrote {
-            hold,
-            resource,
-            value,
-        };
+        let wrote = What::Wrote { hold, resource, value };
         self.at(span.end, wrote);
     }
 
@@ -247,11 +234,7 @@ fn leftover_keys_and_unexpected_errors_fail_a_run() {
 fn a_waiter_may_be_passed_only_so_often() {
     for mode in [Exclusive, Read] {
         let mut story = Story::new();
-        story.expect.fairness = Some(Fairness {
-            settle: ms(0),
-            grace: ms(5),
-            overtakes: 1,
-        });
+        story.expect.fairness = Some(Fairness { settle: ms(0), grace: ms(5), overtakes: 1 });
         let waiter = story.ask(0, &["a"], Exclusive);
         story.grant(waiter, 50..60, None, None);
         story.hold(5..10, &["a"], mode);

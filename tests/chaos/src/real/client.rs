@@ -63,9 +63,8 @@ async fn work(brief: Brief) {
     let Brief { client, clock, .. } = brief;
     let redlock = Redlock::new(brief.nodes).expect("bad node URLs");
     // The store never fails, but a frozen client would see its timeouts pass.
-    let patient = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None);
+    let patient =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let store = redis::Client::open(brief.store).expect("a bad store URL");
     let store = store.get_multiplexed_async_connection_with_config(&patient);
     let store = store.await.expect("cannot reach the store");
@@ -86,9 +85,7 @@ async fn work(brief: Brief) {
 /// One short write, so a kill never leaves half a line.
 fn send(report: &Report) {
     let line = serde_json::to_string(report).expect("a report has only plain data") + "\n";
-    io::stdout()
-        .write_all(line.as_bytes())
-        .expect("the run has gone");
+    io::stdout().write_all(line.as_bytes()).expect("the run has gone");
 }
 
 struct Real {

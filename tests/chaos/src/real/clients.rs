@@ -25,11 +25,7 @@ pub struct Client {
 impl Client {
     pub fn start(brief: Brief, log: Log) -> Self {
         let running = None;
-        let mut client = Self {
-            brief,
-            log,
-            running,
-        };
+        let mut client = Self { brief, log, running };
         client.spawn();
         client
     }

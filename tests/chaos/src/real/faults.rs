@@ -57,10 +57,7 @@ impl Kind {
 
     fn lasts(self) -> bool {
         use Kind::*;
-        !matches!(
-            self,
-            Restart | RestartFromSnapshot | Flush | ScriptFlush | Reset
-        )
+        !matches!(self, Restart | RestartFromSnapshot | Flush | ScriptFlush | Reset)
     }
 }
 
@@ -108,12 +105,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(seed: u64, nodes: usize, kinds: Vec<Kind>) -> Self {
-        Self {
-            rng: StdRng::seed_from_u64(seed),
-            nodes,
-            kinds,
-            deck: Vec::new(),
-        }
+        Self { rng: StdRng::seed_from_u64(seed), nodes, kinds, deck: Vec::new() }
     }
 
     pub fn step(&mut self) -> Step {
@@ -147,12 +139,7 @@ impl Schedule {
         // From well inside the shortest lease to several times it, and past the node timeout.
         let lasts = Duration::from_millis(rng.random_range(20..1200));
         let lasts = if kind.lasts() { lasts } else { Duration::ZERO };
-        let strike = |on| Strike {
-            kind,
-            on,
-            lasts,
-            severity: rng.random(),
-        };
+        let strike = |on| Strike { kind, on, lasts, severity: rng.random() };
         Step {
             strikes: targets.into_iter().map(strike).collect(),
             save: rng.random_range(0..self.nodes),

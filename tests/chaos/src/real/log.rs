@@ -19,10 +19,7 @@ impl Clock {
 }
 
 fn monotonic() -> Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live `timespec`.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -50,10 +47,7 @@ pub struct Log {
 
 impl Log {
     pub fn start() -> Self {
-        Self {
-            clock: Clock(monotonic()),
-            records: Arc::default(),
-        }
+        Self { clock: Clock(monotonic()), records: Arc::default() }
     }
 
     pub fn now(&self) -> Duration {

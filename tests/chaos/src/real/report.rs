@@ -21,12 +21,7 @@ impl Progress {
     }
 
     pub fn show(&mut self, log: &Log, faults: u64) {
-        let (
-            Run {
-                nodes, duration, ..
-            },
-            now,
-        ) = (self.run, log.now());
+        let (Run { nodes, duration, .. }, now) = (self.run, log.now());
         let (done, all) = (now.min(duration).as_secs(), duration.as_secs());
         let grants = log.records().grants;
         let line = format!("{nodes} nodes: {done} of {all} s, {faults} faults, {grants} grants");
@@ -63,21 +58,14 @@ pub fn findings(outcome: &Outcome, dir: &Path) -> io::Result<()> {
     }
     let window = gravest.window(history);
     let picture = timeline::draw(history, window, &gravest.message, &gravest.holds);
-    println!(
-        "Timeline: {}\nHistory: {}",
-        path.display(),
-        events.display()
-    );
+    println!("Timeline: {}\nHistory: {}", path.display(), events.display());
     std::fs::write(path, picture)
 }
 
 /// Prints a column of figures for each run.
 pub fn table(outcomes: &[Outcome]) {
     let row = |name: &str, cell: &dyn Fn(&Outcome) -> String| {
-        let cells: String = outcomes
-            .iter()
-            .map(|o| format!("{:>12}", cell(o)))
-            .collect();
+        let cells: String = outcomes.iter().map(|o| format!("{:>12}", cell(o))).collect();
         println!("{name:<34}{cells}");
     };
     let count = |name: &str, of: &dyn Fn(&Outcome) -> usize| row(name, &|o| of(o).to_string());
@@ -96,18 +84,11 @@ pub fn table(outcomes: &[Outcome]) {
     count("calls while a majority was up", &|o| o.figures.calls);
     count("  failed", &|o| o.figures.failed_calls);
     count("    at the caller's deadline", &|o| o.figures.hurried_calls);
-    row("  availability", &|o| {
-        format!("{:.3}%", 100.0 * o.figures.availability())
-    });
-    row("  longest stall", &|o| {
-        format!("{} ms", o.figures.longest_stall.as_millis())
-    });
+    row("  availability", &|o| format!("{:.3}%", 100.0 * o.figures.availability()));
+    row("  longest stall", &|o| format!("{} ms", o.figures.longest_stall.as_millis()));
     count("violations", &|o| o.violations.len());
     for outcome in outcomes.iter().filter(|o| !o.trends.is_empty()) {
-        println!(
-            "\nOn {} nodes, early peak -> late median:",
-            outcome.run.nodes
-        );
+        println!("\nOn {} nodes, early peak -> late median:", outcome.run.nodes);
         for trends in outcome.trends.chunk_by(|a, b| a.client == b.client) {
             let shown = trends.iter();
             let shown = shown.map(|t| format!("{} {} -> {}", t.name, t.early, t.late));

@@ -25,9 +25,7 @@ impl Usage {
         let status = fs::read_to_string("/proc/self/status").ok()?;
         let memory = status.lines().find_map(|l| l.strip_prefix("RssAnon:"))?;
         let memory = memory.split_whitespace().next()?.parse().ok()?;
-        let tasks = tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks();
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         let files = fs::read_dir("/proc/self/fd").ok()?.flatten();
         let sockets = files
             .filter_map(|file| fs::read_link(file.path()).ok())
@@ -79,11 +77,8 @@ pub fn trends(samples: &[Usage], client: usize, duration: Duration) -> Option<Ve
 #[test]
 fn growth_is_told_from_noise() {
     let grown = |values: fn(u64) -> [u64; 3]| {
-        let sample = |second| Usage {
-            client: 0,
-            at: Duration::from_secs(second),
-            values: values(second),
-        };
+        let sample =
+            |second| Usage { client: 0, at: Duration::from_secs(second), values: values(second) };
         let samples: Vec<_> = (0..100).map(sample).collect();
         let trends = trends(&samples, 0, Duration::from_secs(100)).unwrap();
         trends.iter().map(Trend::grew).collect::<Vec<_>>()

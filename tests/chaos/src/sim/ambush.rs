@@ -45,11 +45,7 @@ impl Director {
             }
         }
         if self.dice.random_bool(0.7) {
-            let victim = if self.dice.random_bool(0.7) {
-                route
-            } else {
-                self.any_route()
-            };
+            let victim = if self.dice.random_bool(0.7) { route } else { self.any_route() };
             let at = self.now() + pick(&mut self.dice, &[0, 0, 1, 5]);
             let kind = pick(&mut self.dice, &Kind::FORGETTING);
             self.cue(at, Cue::Strike(kind, victim));

@@ -50,10 +50,7 @@ pub struct Totals {
 impl Campaign {
     /// Runs the seeds in order, up to the first that fails. Calls `progress` after each.
     pub fn run(&self, progress: impl Fn(&Totals) + Sync) -> Totals {
-        let (next, totals) = (
-            AtomicU64::new(self.seeds.start),
-            Mutex::new(Totals::default()),
-        );
+        let (next, totals) = (AtomicU64::new(self.seeds.start), Mutex::new(Totals::default()));
         let work = || {
             loop {
                 let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -126,12 +123,8 @@ impl fmt::Display for Totals {
         row("seeds", self.seeds)?;
         row("simulated seconds", self.simulated.as_secs())?;
         row("grants", self.grants)?;
-        self.sightings
-            .iter()
-            .try_for_each(|(name, &count)| row(name, count))?;
+        self.sightings.iter().try_for_each(|(name, &count)| row(name, count))?;
         row("faults", self.faults.values().sum())?;
-        self.faults
-            .iter()
-            .try_for_each(|(kind, &count)| row(&format!("  {kind}"), count))
+        self.faults.iter().try_for_each(|(kind, &count)| row(&format!("  {kind}"), count))
     }
 }

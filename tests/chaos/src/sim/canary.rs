@@ -56,29 +56,22 @@ impl Canary {
         let mut edits: Vec<Edit> = Vec::new();
         for line in lines.filter(|line| !line.is_empty()) {
             match (line.split_at_checked(1), edits.last_mut()) {
-                (Some(("@", path)), _) => edits.push(Edit {
-                    path: path.trim().into(),
-                    ..Edit::default()
-                }),
+                (Some(("@", path)), _) => {
+                    edits.push(Edit { path: path.trim().into(), ..Edit::default() })
+                }
                 (Some(("-", old)), Some(edit)) => edit.old.push_str(old),
                 (Some(("+", new)), Some(edit)) => edit.new.extend([new, "\n"]),
                 _ => return Err(format!("cannot read the line {line:?}")),
             }
         }
-        Ok(Self {
-            name: name.into(),
-            breaks,
-            edits,
-        })
+        Ok(Self { name: name.into(), breaks, edits })
     }
 
     /// The text of each file that the bug changes, by its path in the repository.
     pub fn patched_files(&self) -> Result<BTreeMap<PathBuf, String>, String> {
         let mut files = BTreeMap::new();
         for Edit { path, old, new } in &self.edits {
-            let text = files
-                .remove(path)
-                .map_or_else(|| read(&repository().join(path)), Ok)?;
+            let text = files.remove(path).map_or_else(|| read(&repository().join(path)), Ok)?;
             let patched = replace_once(&text, old, new).map_err(|times| {
                 let (name, path, old) = (&self.name, path.display(), old.trim());
                 format!("the canary {name} no longer applies: {path} has `{old}` {times} times")
@@ -91,13 +84,7 @@ impl Canary {
 
 /// Reads the name of a rule about safety.
 pub fn parse_rule(name: &str) -> Result<Rule, String> {
-    let rules = [
-        Rule::Exclusion,
-        Rule::Slot,
-        Rule::Revival,
-        Rule::Fencing,
-        Rule::LostUpdate,
-    ];
+    let rules = [Rule::Exclusion, Rule::Slot, Rule::Revival, Rule::Fencing, Rule::LostUpdate];
     let rule = rules.into_iter().find(|rule| format!("{rule:?}") == name);
     rule.ok_or_else(|| format!("{name} is not one of {rules:?}"))
 }
@@ -109,24 +96,15 @@ fn read(path: &Path) -> Result<String, String> {
 /// Replaces `old`, ignoring white space. Fails with how often it occurs, unless that is once.
 fn replace_once(text: &str, old: &str, new: &str) -> Result<String, usize> {
     let visible = |text: &str| -> (Vec<usize>, Vec<u8>) {
-        text.bytes()
-            .enumerate()
-            .filter(|(_, byte)| !byte.is_ascii_whitespace())
-            .unzip()
+        text.bytes().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace()).unzip()
     };
     let ((positions, haystack), (_, needle)) = (visible(text), visible(old));
-    let found: Vec<_> = (0..haystack.len())
-        .filter(|&at| haystack[at..].starts_with(&needle))
-        .collect();
+    let found: Vec<_> =
+        (0..haystack.len()).filter(|&at| haystack[at..].starts_with(&needle)).collect();
     let [at] = found[..] else {
         return Err(found.len());
     };
-    Ok([
-        &text[..positions[at]],
-        new,
-        &text[positions[at + needle.len() - 1] + 1..],
-    ]
-    .concat())
+    Ok([&text[..positions[at]], new, &text[positions[at + needle.len() - 1] + 1..]].concat())
 }
 
 #[cfg(test)]

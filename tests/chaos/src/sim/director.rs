@@ -59,11 +59,7 @@ impl Director {
     /// Plans the start of every node and client, and the faults that wait for no command.
     pub fn new(stage: Arc<Stage>, dice: Dice) -> Self {
         let scenario = &stage.scenario;
-        let client = |_| Client {
-            list: (0..scenario.nodes).collect(),
-            process: None,
-            lives: 0,
-        };
+        let client = |_| Client { list: (0..scenario.nodes).collect(), process: None, lives: 0 };
         let mut director = Self {
             stage: stage.clone(),
             dice,
@@ -81,10 +77,7 @@ impl Director {
         }
         let mut at = 0;
         while at < scenario.storm {
-            let (kind, route) = (
-                pick(&mut director.dice, &scenario.kinds),
-                director.any_route(),
-            );
+            let (kind, route) = (pick(&mut director.dice, &scenario.kinds), director.any_route());
             director.cue(at, Cue::Snapshot(route.node));
             let route = director.any_route();
             director.cue(at, Cue::Strike(kind, route));
@@ -95,11 +88,7 @@ impl Director {
 
     fn plan_first_contact(&mut self) {
         for node in 0..self.snapshots.len() {
-            let at = if self.dice.random_ratio(1, 6) {
-                self.fault_length()
-            } else {
-                0
-            };
+            let at = if self.dice.random_ratio(1, 6) { self.fault_length() } else { 0 };
             self.cue(at, Cue::StartNode(node, Keyspace::default()));
         }
         let spread = pick(&mut self.dice, &[0, 10, 100]);
@@ -120,10 +109,7 @@ impl Director {
 
     pub fn any_route(&mut self) -> Route {
         let client = self.dice.random_range(0..self.clients.len());
-        Route {
-            client,
-            node: pick(&mut self.dice, &self.clients[client].list),
-        }
+        Route { client, node: pick(&mut self.dice, &self.clients[client].list) }
     }
 
     pub fn cue(&mut self, at: Millis, cue: Cue) {
@@ -148,11 +134,7 @@ impl Director {
             }
             let mut network = self.stage.network.lock();
             let next_cue = self.agenda.first_key_value().map(|((at, _), _)| *at);
-            let next = network
-                .next_due()
-                .into_iter()
-                .chain(next_cue)
-                .fold(end, Millis::min);
+            let next = network.next_due().into_iter().chain(next_cue).fold(end, Millis::min);
             network.driver = Some((context.waker().clone(), next));
             if timer.deadline() != epoch.instant(next) {
                 timer.as_mut().reset(epoch.instant(next));
@@ -168,11 +150,7 @@ impl Director {
 
     fn do_what_is_due(&mut self, now: Millis) {
         loop {
-            while let Some(entry) = self
-                .agenda
-                .first_entry()
-                .filter(|entry| entry.key().0 <= now)
-            {
+            while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
                 let cue = entry.remove();
                 self.follow(cue);
             }
@@ -200,20 +178,13 @@ impl Director {
             Cue::StartNode(node, keys) => {
                 let server = &mut self.stage.network.lock().servers[node];
                 let micros = server.clock.read(self.now()).as_micros() as i64;
-                let node = server
-                    .node
-                    .insert(Node::start(self.dice.random(), keys, micros));
+                let node = server.node.insert(Node::start(self.dice.random(), keys, micros));
                 node.limit_scans(self.stage.scenario.scan_page);
             }
             Cue::StartClient(number) => {
                 let (client, dice) = (&mut self.clients[number], Dice::from_rng(&mut self.dice));
-                client.process = Some(Process::start(
-                    &self.stage,
-                    number,
-                    client.lives,
-                    &client.list,
-                    dice,
-                ));
+                client.process =
+                    Some(Process::start(&self.stage, number, client.lives, &client.list, dice));
                 client.lives += 1;
             }
             Cue::FreeMemory(node) => drop(self.on_node(node, |node| node.set_memory_full(false))),
@@ -223,9 +194,7 @@ impl Director {
 
     /// Acts on a node, unless it is down.
     pub fn on_node<T>(&self, node: usize, act: impl FnOnce(&mut Node) -> T) -> Option<T> {
-        self.stage.network.lock().servers[node]
-            .node_at(self.now())
-            .map(act)
+        self.stage.network.lock().servers[node].node_at(self.now()).map(act)
     }
 
     /// Acts on a client's process, unless it has none.
@@ -275,11 +244,7 @@ impl Director {
 
     fn begin(&mut self, kind: &str, on: Target) -> u64 {
         self.serial += 1;
-        self.stage.note(What::Fault {
-            id: self.serial,
-            kind: kind.into(),
-            on,
-        });
+        self.stage.note(What::Fault { id: self.serial, kind: kind.into(), on });
         self.serial
     }
 

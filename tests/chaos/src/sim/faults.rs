@@ -66,10 +66,7 @@ impl Director {
             Kind::Swap => self.swap(client),
             Kind::Ambush => self.aim_at_round(),
             Kind::Freeze => {
-                postpone(
-                    &mut self.stage.network.lock().servers[node].frozen_until,
-                    until,
-                );
+                postpone(&mut self.stage.network.lock().servers[node].frozen_until, until);
                 self.lasts("freeze", Target::Node(node), until);
             }
             Kind::ScriptFlush => {
@@ -82,10 +79,8 @@ impl Director {
                 self.lasts("full memory", Target::Node(node), until);
             }
             Kind::Cut => {
-                let directions = pick(
-                    &mut self.dice,
-                    &[[true, false], [false, true], [true, true]],
-                );
+                let directions =
+                    pick(&mut self.dice, &[[true, false], [false, true], [true, true]]);
                 self.cut(route, directions, until);
             }
             Kind::Partition => self.partition(until),
@@ -95,26 +90,15 @@ impl Director {
             }
             Kind::Reset => {
                 let late = self.dice.random_bool(0.7).then_some(until);
-                self.stage
-                    .network
-                    .lock()
-                    .reset(|other| other == route, late);
-                let name = if late.is_some() {
-                    "reset, data late"
-                } else {
-                    "reset"
-                };
+                self.stage.network.lock().reset(|other| other == route, late);
+                let name = if late.is_some() { "reset, data late" } else { "reset" };
                 self.lasts(name, Target::Link { client, node }, late.unwrap_or(now));
             }
             Kind::StallClient => {
                 let (after_polls, whole_process) =
                     (self.dice.random_range(0..8), self.dice.random());
                 self.on_client(client, |process| {
-                    process.stall(Stall {
-                        after_polls,
-                        until,
-                        whole_process,
-                    })
+                    process.stall(Stall { after_polls, until, whole_process })
                 });
                 self.lasts("stall", Target::Client(client), until);
             }
@@ -126,11 +110,7 @@ impl Director {
                 let jump = Duration::from_millis(pick(&mut self.dice, &[50, 2_000, 86_400_000]));
                 let mut network = self.stage.network.lock();
                 let origin = &mut network.servers[node].clock.origin;
-                *origin = if self.dice.random() {
-                    *origin + jump
-                } else {
-                    *origin - jump
-                };
+                *origin = if self.dice.random() { *origin + jump } else { *origin - jump };
                 drop(network);
                 self.lasts("clock jump", Target::Node(node), now);
             }
@@ -159,11 +139,7 @@ impl Director {
                 until,
             );
         }
-        let name = if directions == [true; 2] {
-            "cut"
-        } else {
-            "one-way cut"
-        };
+        let name = if directions == [true; 2] { "cut" } else { "one-way cut" };
         self.lasts(name, Target::Link { client, node }, until);
     }
 
@@ -186,10 +162,7 @@ impl Director {
         let (name, keys) = match kind {
             Kind::Flush => ("flush", None),
             Kind::Restart => ("restart", Some(Keyspace::default())),
-            _ => (
-                "restart from a snapshot",
-                Some(self.snapshots[node].clone()),
-            ),
+            _ => ("restart from a snapshot", Some(self.snapshots[node].clone())),
         };
         match keys {
             None => drop(self.on_node(node, |node| node.flush())),

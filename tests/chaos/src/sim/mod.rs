@@ -68,21 +68,13 @@ pub struct Run {
 impl Simulation {
     /// The run of `seed`, with no transcript.
     pub fn new(seed: u64, premise: Premise) -> Self {
-        Self {
-            seed,
-            premise,
-            transcribe: false,
-        }
+        Self { seed, premise, transcribe: false }
     }
 
     /// Runs it on this thread, and judges it.
     pub fn run(self) -> Run {
         let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = builder
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .expect("a runtime starts");
+        let runtime = builder.enable_time().start_paused(true).build().expect("a runtime starts");
         let _inside = runtime.enter();
         let mut dice = Dice::seed_from_u64(self.seed);
         let scenario = Scenario::draw(self.seed, self.premise, &mut dice);

@@ -110,11 +110,7 @@ impl Network {
         epoch: Epoch,
         dice: Dice,
     ) -> Self {
-        let server = |&clock| Server {
-            node: None,
-            clock,
-            frozen_until: 0,
-        };
+        let server = |&clock| Server { node: None, clock, frozen_until: 0 };
         Self {
             servers: clocks.iter().map(server).collect(),
             links: vec![vec![Link::default(); clocks.len()]; clients],
@@ -137,11 +133,7 @@ impl Network {
         if self.servers[route.node].node.is_none() {
             return Err(NotOpened::Refused);
         }
-        self.connections.push(Connection {
-            route,
-            pipes: Default::default(),
-            reader: None,
-        });
+        self.connections.push(Connection { route, pipes: Default::default(), reader: None });
         Ok(self.connections.len() - 1)
     }
 
@@ -196,17 +188,11 @@ impl Network {
     pub fn deliver(&mut self, now: Millis) -> Option<Route> {
         while self.next_due().is_some_and(|at| at <= now) {
             let Reverse((.., id, direction)) = self.due.pop()?;
-            let Connection {
-                route,
-                pipes,
-                reader,
-            } = &mut self.connections[id];
+            let Connection { route, pipes, reader } = &mut self.connections[id];
             let (route, pipe) = (*route, &mut pipes[direction as usize]);
             let mut opens = self.links[route.client][route.node].cut_until[direction as usize];
             if direction == Direction::ToNode {
-                opens = opens
-                    .max(pipe.held_until)
-                    .max(self.servers[route.node].frozen_until);
+                opens = opens.max(pipe.held_until).max(self.servers[route.node].frozen_until);
             }
             if opens > now {
                 self.schedule(id, direction, opens);
@@ -231,11 +217,7 @@ impl Network {
 
     /// Runs the commands that have arrived, up to one that trips the wire. Says whether one did.
     fn serve(&mut self, id: ConnectionId, now: Millis) -> bool {
-        let Connection {
-            route,
-            pipes: [pipe, _],
-            ..
-        } = &mut self.connections[id];
+        let Connection { route, pipes: [pipe, _], .. } = &mut self.connections[id];
         let node = self.servers[route.node].node_at(now);
         let node = node.expect("a server that stops closes its connections");
         let (mut input, mut replies, mut tripped) =
@@ -272,9 +254,7 @@ impl Network {
     }
 
     fn connections_on(&self, affects: impl Fn(Route) -> bool) -> Vec<ConnectionId> {
-        (0..self.connections.len())
-            .filter(|&id| affects(self.connections[id].route))
-            .collect()
+        (0..self.connections.len()).filter(|&id| affects(self.connections[id].route)).collect()
     }
 
     /// Tells the receiver in `direction` that nothing more will arrive.
@@ -298,17 +278,14 @@ impl Network {
         let mut at = self.epoch.now();
         let link = &self.links[route.client][route.node];
         if at < link.slow_until {
-            at = link
-                .slow_until
-                .min(at + self.dice.random_range(0..=link.slowness));
+            at = link.slow_until.min(at + self.dice.random_range(0..=link.slowness));
         }
         self.schedule(id, direction, at);
     }
 
     fn schedule(&mut self, id: ConnectionId, direction: Direction, earliest: Millis) {
         let at = earliest + self.dice.random_range(0..=self.latency);
-        self.due
-            .push(Reverse((at, self.dice.random(), id, direction)));
+        self.due.push(Reverse((at, self.dice.random(), id, direction)));
         if let Some((driver, _)) = self.driver.take_if(|(_, asleep_until)| at < *asleep_until) {
             driver.wake();
         }

@@ -42,27 +42,17 @@ async fn recover(director: &mut Director) {
     let (calm, bound) = (director.now(), recovery(&stage.scenario));
     // While the lists differ, only one of node 0 and the spare can vote.
     let first = director.clients[0].list[0];
-    let agreed = director
-        .clients
-        .iter()
-        .all(|client| client.list[0] == first);
+    let agreed = director.clients.iter().all(|client| client.list[0] == first);
     let nodes = director.clients[0].list[usize::from(!agreed)..].to_vec();
     let unrepaired = |director: &Director| nodes.iter().find(|&&node| !director.is_repaired(node));
     let limit = REPAIR + if director.swapping { TRUCE } else { 0 };
-    if !wait(director, calm + limit, |director| {
-        unrepaired(director).is_none()
-    })
-    .await
-    {
+    if !wait(director, calm + limit, |director| unrepaired(director).is_none()).await {
         let node = unrepaired(director).expect("the wait ended for want of a node");
         stage.note(What::Unexpected(format!(
             "node {node} is not repaired {limit} ms after the last fault"
         )));
     }
-    wait(director, calm + bound, |_| {
-        stage.served_all_since(Duration::from_millis(calm))
-    })
-    .await;
+    wait(director, calm + bound, |_| stage.served_all_since(Duration::from_millis(calm))).await;
     director.run_until(calm + stage.scenario.calm).await;
 }
 
@@ -70,11 +60,7 @@ async fn wind_down(director: &mut Director) {
     let stage = director.stage.clone();
     stage.stop_workers();
     let done = |director: &Director| {
-        director
-            .clients
-            .iter()
-            .flat_map(|client| &client.process)
-            .all(|process| process.is_done())
+        director.clients.iter().flat_map(|client| &client.process).all(|process| process.is_done())
     };
     if !wait(director, director.now() + recovery(&stage.scenario), done).await {
         return stage.note(What::Unexpected("a call never returned".into()));
@@ -82,9 +68,7 @@ async fn wind_down(director: &mut Director) {
     let long_ttl = stage.scenario.mix.long_ttl.as_millis() as Millis;
     let expired = director.now() + long_ttl.max(TICKET) * 11 / 10;
     wait(director, expired, |director| leftovers(director).is_empty()).await;
-    leftovers(director)
-        .into_iter()
-        .for_each(|leftover| stage.note(leftover));
+    leftovers(director).into_iter().for_each(|leftover| stage.note(leftover));
 }
 
 /// Runs until `condition` holds or `deadline` comes, and says whether it holds.
@@ -111,11 +95,8 @@ fn leftovers(director: &Director) -> Vec<What> {
             let keys = server
                 .keys()
                 .filter(|&key| !(PERMANENT.contains(&key) || abandoned && key == PROGRESS));
-            keys.map(|key| What::Leftover {
-                node,
-                key: key.escape_ascii().to_string(),
-            })
-            .collect::<Vec<_>>()
+            keys.map(|key| What::Leftover { node, key: key.escape_ascii().to_string() })
+                .collect::<Vec<_>>()
         })
     };
     (0..=nodes).filter_map(on_node).flatten().collect()

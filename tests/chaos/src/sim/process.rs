@@ -86,12 +86,9 @@ impl Process {
             state: Mutex::new(state),
             me: me.clone(),
         });
-        let urls = nodes
-            .iter()
-            .map(|&node| format!("redis://node:{}", FIRST_PORT + node as u16));
-        let mut builder = Redlock::builder()
-            .label(format!("c{client}"))
-            .environment(process.clone());
+        let urls = nodes.iter().map(|&node| format!("redis://node:{}", FIRST_PORT + node as u16));
+        let mut builder =
+            Redlock::builder().label(format!("c{client}")).environment(process.clone());
         if let Some(timeout) = scenario.node_timeout {
             builder = builder.node_timeout(timeout);
         }
@@ -125,25 +122,15 @@ impl Process {
 
     /// Whether every worker has stopped.
     pub fn is_done(&self) -> bool {
-        self.state
-            .lock()
-            .workers
-            .iter()
-            .all(AbortHandle::is_finished)
+        self.state.lock().workers.iter().all(AbortHandle::is_finished)
     }
 
     fn run(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
         let process = self.me.upgrade().expect("the process exists");
         let handle = tokio::spawn(async move {
-            if let Err(panic) = AssertUnwindSafe(process.with_stalls(task))
-                .catch_unwind()
-                .await
-            {
-                let complaint = format!(
-                    "client {} panicked: {}",
-                    process.client,
-                    panic_message(&*panic)
-                );
+            if let Err(panic) = AssertUnwindSafe(process.with_stalls(task)).catch_unwind().await {
+                let complaint =
+                    format!("client {} panicked: {}", process.client, panic_message(&*panic));
                 process.stage.note(What::Unexpected(complaint));
             }
         })
@@ -209,10 +196,7 @@ impl Environment for Process {
         let ConnectionAddr::Tcp(_, port) = address else {
             unreachable!("every node has a TCP address")
         };
-        let route = Route {
-            client: self.client,
-            node: usize::from(port - FIRST_PORT),
-        };
+        let route = Route { client: self.client, node: usize::from(port - FIRST_PORT) };
         let socket = Socket::connect(self.stage.network.clone(), route, self.stage.epoch);
         Box::pin(async { Ok(Box::new(socket.await?) as Box<dyn Stream>) })
     }

@@ -74,11 +74,7 @@ impl Scenario {
         let clients = pick(dice, &[2, 3, 3, 4]);
         let client_clocks = (0..clients).map(|_| clock(dice, premise, 3_600)).collect();
         // Wrong clocks make two holders only when leases run out, so those runs have short ones.
-        let short_ttl = if broken_clocks {
-            80
-        } else {
-            pick(dice, &[150, 400, 1_000])
-        };
+        let short_ttl = if broken_clocks { 80 } else { pick(dice, &[150, 400, 1_000]) };
         let hold = pick(dice, &[4, 15, 60]).min(short_ttl / 8);
         // Many teams fill batches, and give a repair pages of keys. One team means long queues.
         let crowded = dice.random_ratio(1, 14);
@@ -89,16 +85,8 @@ impl Scenario {
             short_ttl: Duration::from_millis(short_ttl),
             long_ttl: Duration::from_millis(short_ttl * 3),
             hold: Duration::from_millis(if crowded { 4 } else { hold }),
-            think: Duration::from_millis(if crowded {
-                20
-            } else {
-                pick(dice, &[20, 60, 150])
-            }),
-            lingering: if crowded {
-                0.01
-            } else {
-                pick(dice, &[0.01, 0.05, 0.2])
-            },
+            think: Duration::from_millis(if crowded { 20 } else { pick(dice, &[20, 60, 150]) }),
+            lingering: if crowded { 0.01 } else { pick(dice, &[0.01, 0.05, 0.2]) },
         };
         let mut kinds = Kind::ALL.to_vec();
         kinds.retain(|_| dice.random());
@@ -130,19 +118,13 @@ impl Scenario {
             longest_fault: pick(dice, &[100, short_ttl, short_ttl * 2]),
             standing_partition: dice.random_ratio(1, 3),
             storm: if crowded { 1_000 } else { 800 },
-            calm: if skew == 0 && !crowded && dice.random_ratio(1, 16) {
-                2_000
-            } else {
-                0
-            },
+            calm: if skew == 0 && !crowded && dice.random_ratio(1, 16) { 2_000 } else { 0 },
         }
     }
 
     /// Whether the nodes show the same time, on which the order of waiters depends.
     pub fn nodes_agree_on_time(&self) -> bool {
-        self.node_clocks
-            .iter()
-            .all(|clock| clock.origin.as_secs() == TODAY)
+        self.node_clocks.iter().all(|clock| clock.origin.as_secs() == TODAY)
     }
 }
 
@@ -159,8 +141,5 @@ fn clock(dice: &mut Dice, premise: Premise, skew: u64) -> Clock {
         Premise::BrokenClocks => pick(dice, &[300_000, 900_000, 1_000_000, 1_100_000, 3_000_000]),
     };
     let seconds = TODAY + dice.random_range(0..=skew);
-    Clock {
-        origin: Duration::new(seconds, dice.random_range(0..1_000_000)),
-        rate,
-    }
+    Clock { origin: Duration::new(seconds, dice.random_range(0..1_000_000)), rate }
 }

@@ -34,13 +34,7 @@ impl Stage {
     pub fn new(scenario: Scenario, dice: Dice) -> Self {
         let epoch = Epoch::begin();
         let clients = scenario.client_clocks.len();
-        let network = Network::new(
-            &scenario.node_clocks,
-            clients,
-            scenario.latency,
-            epoch,
-            dice,
-        );
+        let network = Network::new(&scenario.node_clocks, clients, scenario.latency, epoch, dice);
         Self {
             scenario,
             epoch,
@@ -56,10 +50,7 @@ impl Stage {
     }
 
     pub fn note(&self, what: What) {
-        self.record(Event {
-            at: self.epoch.elapsed(),
-            what,
-        });
+        self.record(Event { at: self.epoch.elapsed(), what });
     }
 
     /// Whether every client has been granted a lock at `since` or later.
@@ -88,26 +79,18 @@ impl Stage {
         if token < counter.token {
             return Err(StoreError::Stale);
         }
-        *counter = Counter {
-            value: new.unwrap_or(counter.value),
-            token,
-        };
+        *counter = Counter { value: new.unwrap_or(counter.value), token };
         Ok(counter.value)
     }
 
     pub fn note_counters(&self) {
         for (resource, counter) in self.counters.lock().iter() {
-            self.note(What::Counter {
-                resource: resource.clone(),
-                value: counter.value,
-            });
+            self.note(What::Counter { resource: resource.clone(), value: counter.value });
         }
     }
 }
 
 pub(super) fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("no message")
+    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

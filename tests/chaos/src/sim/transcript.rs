@@ -30,25 +30,13 @@ impl Exchange {
         reply: Reply,
     ) -> Self {
         let words = words.iter().map(|word| word.to_vec()).collect();
-        Self {
-            at: Duration::from_millis(at),
-            client,
-            node,
-            words,
-            reply,
-        }
+        Self { at: Duration::from_millis(at), client, node, words, reply }
     }
 }
 
 impl fmt::Display for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            at,
-            client,
-            node,
-            words,
-            reply,
-        } = self;
+        let Self { at, client, node, words, reply } = self;
         write!(f, "{:>11.6} s    c{client} > n{node} ", at.as_secs_f64())?;
         for (index, word) in words.iter().enumerate() {
             match (&words[0][..], index) {

@@ -62,12 +62,7 @@ impl<'a, W: World> Holding<'a, W> {
             reenters,
         };
         world.record(Event { at, what });
-        Self {
-            id,
-            world,
-            grip,
-            until: Some(until),
-        }
+        Self { id, world, grip, until: Some(until) }
     }
 
     /// Records any change in the guard's validity, and says whether it has any.
@@ -159,11 +154,7 @@ impl<'a, W: World> Holding<'a, W> {
 
     async fn write_counter(&mut self, resource: &str, Reading { token, value }: Reading) {
         let value = value + 1;
-        let wrote = What::Wrote {
-            hold: self.id,
-            resource: resource.into(),
-            value,
-        };
+        let wrote = What::Wrote { hold: self.id, resource: resource.into(), value };
         match self.world.fenced_set(resource, value, token).await {
             Ok(()) => note(self.world, wrote),
             Err(error) => self.turned_away(error),

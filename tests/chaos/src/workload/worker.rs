@@ -23,17 +23,8 @@ pub struct Worker<'a, W> {
 impl<'a, W: World> Worker<'a, W> {
     /// Task number `worker` of `client`. No two tasks of a run may have the same pair of numbers.
     pub fn new(world: &'a W, redlock: &'a Redlock, client: usize, worker: usize) -> Self {
-        let last = HoldId {
-            client,
-            worker,
-            serial: 0,
-        };
-        Self {
-            world,
-            redlock,
-            last,
-            suffix: String::new(),
-        }
+        let last = HoldId { client, worker, serial: 0 };
+        Self { world, redlock, last, suffix: String::new() }
     }
 
     /// Makes it use the resources and the semaphore of `team`, which no other team touches.
@@ -72,9 +63,9 @@ impl<'a, W: World> Worker<'a, W> {
             (Kind::All, true) => redlock.lock_all(&plan.names, ttl),
             (Kind::All, false) => redlock.try_lock_all(&plan.names, ttl),
             (Kind::ReadAll, true) => redlock.read_all(&plan.names, ttl),
-            (Kind::ReadAll, false) => redlock
-                .read_all(&plan.names, ttl)
-                .wait_at_most(Duration::ZERO),
+            (Kind::ReadAll, false) => {
+                redlock.read_all(&plan.names, ttl).wait_at_most(Duration::ZERO)
+            }
             (Kind::Reentrant, _) => return self.acquire_twice(plan).await,
             (Kind::Permit, _) => return self.acquire_permit(plan).await,
         };

@@ -104,14 +104,11 @@ fn full_memory_refuses_the_same_writes() {
     let after_a_write = format!("redis.call('DEL', 'nothing') {RELAY}");
     for full in [false, true].repeat(10) {
         twins.simulated.set_memory_full(full);
-        twins
-            .server
-            .run::<()>(&["CONFIG", "SET", "maxmemory", if full { "1" } else { "0" }]);
+        twins.server.run::<()>(&["CONFIG", "SET", "maxmemory", if full { "1" } else { "0" }]);
         for _ in 0..150 {
             let mut words = draw(&mut rng, now);
-            if let Some(script) = [None, Some(RELAY), Some(&after_a_write)]
-                .choose(&mut rng)
-                .unwrap()
+            if let Some(script) =
+                [None, Some(RELAY), Some(&after_a_write)].choose(&mut rng).unwrap()
             {
                 words.splice(..0, ["EVAL", script, "0"].map(String::from));
             }
@@ -159,24 +156,14 @@ fn a_key_is_gone_once_its_time_has_passed() {
     eventually_blocking("the TTL passes", || real_micros(&twins) > expired);
     twins.simulated.set_clock(expired);
     let values = agree(&mut twins, &["MGET", "short", "long"]);
-    assert_eq!(
-        values,
-        Value::Array(vec![Value::Nil, Value::BulkString("b".into())])
-    );
+    assert_eq!(values, Value::Array(vec![Value::Nil, Value::BulkString("b".into())]));
 }
 
 #[test]
 fn a_scan_in_small_pages_finds_the_same_keys() {
     let (mut twins, _) = start();
     for number in 0..60 {
-        agree(
-            &mut twins,
-            &[
-                "SET",
-                &format!("{}{number}", ["a*", "ab", "c"][number % 3]),
-                "",
-            ],
-        );
+        agree(&mut twins, &["SET", &format!("{}{number}", ["a*", "ab", "c"][number % 3]), ""]);
     }
     twins.simulated.limit_scans(7);
     for pattern in ["*", "a*", "a\\**", "c?"] {
@@ -202,10 +189,7 @@ fn a_subscriber_gets_the_same_pushes() {
     agree(&mut twins, &["SUBSCRIBE", "news"]);
     for channel in ["other", "news"] {
         let words = ["PUBLISH", channel, "hello"];
-        assert_eq!(
-            twins.ask_simulated(&words),
-            twins.server.run::<Value>(&words)
-        );
+        assert_eq!(twins.ask_simulated(&words), twins.server.run::<Value>(&words));
     }
     let pushes = twins.simulated.take_messages();
     let pushes: Vec<_> = pushes.iter().map(|(_, push)| parsed(push)).collect();

@@ -6,12 +6,7 @@ use redlock_chaos::sim::campaign::{Campaign, Totals};
 use redlock_chaos::sim::{Premise, Simulation};
 
 fn clean_campaign(seeds: u64, premise: Premise) -> Totals {
-    let campaign = Campaign {
-        seeds: 0..seeds,
-        premise,
-        threads: 2,
-        rules: Vec::new(),
-    };
+    let campaign = Campaign { seeds: 0..seeds, premise, threads: 2, rules: Vec::new() };
     let totals = campaign.run(|_| {});
     if let Some(seed) = totals.failed {
         let run = Simulation::new(seed, premise).run();
@@ -24,21 +19,9 @@ fn clean_campaign(seeds: u64, premise: Premise) -> Totals {
 #[test]
 fn every_promise_holds_under_every_kind_of_fault() {
     let totals = clean_campaign(80, Premise::Kept);
-    assert_eq!(
-        totals.faults.len(),
-        14,
-        "a kind of fault never struck:\n{totals}"
-    );
-    for kind in [
-        "aimed ambushes",
-        "grants to readers",
-        "grants of permits",
-        "losses",
-    ] {
-        assert!(
-            totals.sightings.get(kind) > Some(&0),
-            "no {kind}:\n{totals}"
-        );
+    assert_eq!(totals.faults.len(), 14, "a kind of fault never struck:\n{totals}");
+    for kind in ["aimed ambushes", "grants to readers", "grants of permits", "losses"] {
+        assert!(totals.sightings.get(kind) > Some(&0), "no {kind}:\n{totals}");
     }
 }
 
@@ -59,30 +42,20 @@ fn broken_clocks_do_give_two_holders() {
         let history = Simulation::new(seed, Premise::BrokenClocks).run().history;
         history.grants_by_resource().values().any(|grants| {
             grants.windows(2).any(|pair| {
-                let [(first, earlier), (_, later)] = pair else {
-                    unreachable!()
-                };
+                let [(first, earlier), (_, later)] = pair else { unreachable!() };
                 first.request.mode == redlock_chaos::history::Mode::Exclusive
                     && earlier.lease != later.lease
                     && later.from < earlier.to.min(later.to)
             })
         })
     };
-    assert!(
-        (0..200).any(overlaps),
-        "the runs with broken clocks test nothing new"
-    );
+    assert!((0..200).any(overlaps), "the runs with broken clocks test nothing new");
 }
 
 #[test]
 fn one_seed_replays_exactly_down_to_every_command() {
     let record = |seed| {
-        let run = Simulation {
-            seed,
-            premise: Premise::Kept,
-            transcribe: true,
-        }
-        .run();
+        let run = Simulation { seed, premise: Premise::Kept, transcribe: true }.run();
         (run.history.events, run.transcript)
     };
     let mut previous = None;
@@ -90,14 +63,8 @@ fn one_seed_replays_exactly_down_to_every_command() {
         let first = record(seed);
         // A new thread has other hash keys, a new Lua state and other random numbers in tokio.
         let again = thread::spawn(move || record(seed)).join().unwrap();
-        assert!(
-            first == again,
-            "seed {seed} ran differently the second time"
-        );
-        assert!(
-            previous.as_ref() != Some(&first),
-            "seed {seed} ran like the one before"
-        );
+        assert!(first == again, "seed {seed} ran differently the second time");
+        assert!(previous.as_ref() != Some(&first), "seed {seed} ran like the one before");
         previous = Some(first);
     }
 }

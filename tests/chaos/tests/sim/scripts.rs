@@ -31,12 +31,7 @@ fn evaluate(twins: &mut Twins, source: &[u8], rest: &[Vec<u8>], now: Duration) -
 
 /// Replays what node 1 was asked. Returns the scripts that ran.
 fn replay(seed: u64, twins: &mut Twins, now: &mut Duration) -> BTreeSet<String> {
-    let run = Simulation {
-        seed,
-        premise: Premise::Kept,
-        transcribe: true,
-    }
-    .run();
+    let run = Simulation { seed, premise: Premise::Kept, transcribe: true }.run();
     let (began, mut sources) = (*now, BTreeMap::new());
     for exchange @ Exchange { words, .. } in run.transcript.iter().filter(|e| e.node == 1).take(600)
     {
@@ -48,18 +43,13 @@ fn replay(seed: u64, twins: &mut Twins, now: &mut Duration) -> BTreeSet<String> 
             evaluate(twins, ADVANCE.as_bytes(), &arguments, *now);
         }
         let (source, rest) = match &words[0][..] {
-            b"EVAL" => (
-                &sources.entry(digest(&words[1])).or_insert(&words[1])[..],
-                words[2..].to_vec(),
-            ),
-            b"EVALSHA" => (
-                &sources[str::from_utf8(&words[1]).unwrap()][..],
-                words[2..].to_vec(),
-            ),
-            b"GET" | b"SET" => (
-                &b"return redis.call(unpack(ARGV))"[..],
-                [&["0".into()], &words[..]].concat(),
-            ),
+            b"EVAL" => {
+                (&sources.entry(digest(&words[1])).or_insert(&words[1])[..], words[2..].to_vec())
+            }
+            b"EVALSHA" => (&sources[str::from_utf8(&words[1]).unwrap()][..], words[2..].to_vec()),
+            b"GET" | b"SET" => {
+                (&b"return redis.call(unpack(ARGV))"[..], [&["0".into()], &words[..]].concat())
+            }
             _ => continue,
         };
         // A cursor means nothing to another server. These twins both scan in one page.
@@ -68,16 +58,9 @@ fn replay(seed: u64, twins: &mut Twins, now: &mut Duration) -> BTreeSet<String> 
         }
         let simulated =
             twins.ask_simulated(&[&[b"EVAL".to_vec(), source.to_vec()], &rest[..]].concat());
-        assert_eq!(
-            simulated,
-            evaluate(twins, source, &rest, *now),
-            "seed {seed}: {exchange}"
-        );
+        assert_eq!(simulated, evaluate(twins, source, &rest, *now), "seed {seed}: {exchange}");
     }
-    sources
-        .into_values()
-        .map(|source| String::from_utf8_lossy(source).into())
-        .collect()
+    sources.into_values().map(|source| String::from_utf8_lossy(source).into()).collect()
 }
 
 #[test]

@@ -16,11 +16,7 @@ impl Twins {
         let server = Server::start();
         let client = redis::Client::open(format!("{}/?protocol=resp3", server.url())).unwrap();
         let simulated = Node::start(1, Keyspace::default(), micros);
-        Self {
-            simulated,
-            real: client.get_connection().unwrap(),
-            server,
-        }
+        Self { simulated, real: client.get_connection().unwrap(), server }
     }
 
     pub fn ask_simulated(&mut self, words: &[impl AsRef<[u8]>]) -> Value {
@@ -33,9 +29,7 @@ impl Twins {
         for word in words {
             command.arg(word.as_ref());
         }
-        self.real
-            .send_packed_command(&command.get_packed_command())
-            .unwrap();
+        self.real.send_packed_command(&command.get_packed_command()).unwrap();
         codes_only(self.real.recv_response().unwrap())
     }
 }

@@ -42,25 +42,16 @@ impl Store {
         let (name, arguments) = (words[0], &words[1..]);
         let grows = matches!(name, b"SET" | b"ZADD");
         if grows && self.full && !self.script_wrote {
-            return Err(Reply::error(
-                "OOM command not allowed when used memory > 'maxmemory'.",
-            ));
+            return Err(Reply::error("OOM command not allowed when used memory > 'maxmemory'."));
         }
         self.script_wrote |= grows
-            || matches!(
-                name,
-                b"DEL" | b"PEXPIRE" | b"PEXPIREAT" | b"ZREM" | b"ZREMRANGEBYSCORE"
-            );
+            || matches!(name, b"DEL" | b"PEXPIRE" | b"PEXPIREAT" | b"ZREM" | b"ZREMRANGEBYSCORE");
 
         Ok(match (name, arguments) {
             (b"GET", [key]) => self.string(key)?.map_or(Reply::Null, Reply::bulk),
             (b"MGET", keys @ [_, ..]) => {
                 let values = keys.iter().map(|key| self.string(key).ok().flatten());
-                Reply::Array(
-                    values
-                        .map(|value| value.map_or(Reply::Null, Reply::bulk))
-                        .collect(),
-                )
+                Reply::Array(values.map(|value| value.map_or(Reply::Null, Reply::bulk)).collect())
             }
             (b"GETRANGE", [key, start, end]) => {
                 let (start, end) = (integer(start)?, integer(end)?);
@@ -92,11 +83,7 @@ impl Store {
             (b"SCAN", [cursor, options @ ..]) => self.scan(cursor, options)?,
             (b"TIME", []) => {
                 let parts = [self.micros / 1_000_000, self.micros % 1_000_000];
-                Reply::Array(
-                    parts
-                        .map(|part| Reply::bulk(itoa::Buffer::new().format(part)))
-                        .into(),
-                )
+                Reply::Array(parts.map(|part| Reply::bulk(itoa::Buffer::new().format(part))).into())
             }
             (b"PUBLISH", [channel, message]) => {
                 self.published.push((channel.to_vec(), message.to_vec()));
@@ -143,8 +130,7 @@ impl Store {
         if !allowed {
             return Ok(Reply::Null);
         }
-        self.keys
-            .insert(key, Value::String(value.to_vec()), expires);
+        self.keys.insert(key, Value::String(value.to_vec()), expires);
         Ok(Reply::ok())
     }
 
@@ -153,10 +139,7 @@ impl Store {
             return self.keys.remove(key);
         }
         let last = self.millis() + ttl;
-        self.keys
-            .get_mut(key)
-            .map(|entry| entry.expires = Some(last))
-            .is_some()
+        self.keys.get_mut(key).map(|entry| entry.expires = Some(last)).is_some()
     }
 
     fn scan(&self, cursor: &[u8], options: &[&[u8]]) -> Outcome {
@@ -168,9 +151,7 @@ impl Store {
                 _ => unmodelled(option),
             }
         }
-        let (next, keys) = self
-            .keys
-            .scan(integer(cursor)? as u64, count.min(self.scan_page));
+        let (next, keys) = self.keys.scan(integer(cursor)? as u64, count.min(self.scan_page));
         let keys = keys.into_iter().filter(|key| glob_matches(pattern, key));
         let keys = Reply::Array(keys.map(Reply::bulk).collect());
         Ok(Reply::Array(vec![Reply::bulk(next.to_string()), keys]))
@@ -203,8 +184,5 @@ pub(super) fn wrong_type() -> Reply {
 }
 
 pub(super) fn unmodelled(words: &[&[u8]]) -> ! {
-    panic!(
-        "the simulated node does not model `{}`",
-        words.join(&b' ').escape_ascii()
-    )
+    panic!("the simulated node does not model `{}`", words.join(&b' ').escape_ascii())
 }

@@ -30,8 +30,7 @@ impl Keyspace {
     /// Drops what has expired. Doing so whenever the clock moves, and not on access, means that
     /// a clock which steps back revives nothing, as with Redis's active expiry.
     pub(super) fn expire(&mut self, now: i64) {
-        self.entries
-            .retain(|_, entry| entry.expires.is_none_or(|last| now <= last));
+        self.entries.retain(|_, entry| entry.expires.is_none_or(|last| now <= last));
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Option<&Entry> {

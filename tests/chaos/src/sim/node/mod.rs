@@ -41,12 +41,7 @@ impl Node {
         Self {
             run_id,
             started: micros,
-            store: Store {
-                keys,
-                micros,
-                scan_page: usize::MAX,
-                ..Store::default()
-            },
+            store: Store { keys, micros, scan_page: usize::MAX, ..Store::default() },
             scripts: FxHashSet::default(),
             subscribers: Vec::new(),
         }
@@ -145,11 +140,7 @@ impl Node {
 
     /// Forgets a closed connection's subscriptions.
     pub fn disconnect(&mut self, connection: ConnectionId) {
-        while let Some(at) = self
-            .subscribers
-            .iter()
-            .position(|&other| other == connection)
-        {
+        while let Some(at) = self.subscribers.iter().position(|&other| other == connection) {
             self.subscribers.remove(at);
             self.store.channels.remove(at);
         }
@@ -158,23 +149,13 @@ impl Node {
     fn subscribe(&mut self, connection: ConnectionId, channel: &[u8]) -> Reply {
         self.subscribers.push(connection);
         self.store.channels.push(channel.to_vec());
-        let count = self
-            .subscribers
-            .iter()
-            .filter(|&&other| other == connection)
-            .count();
-        Reply::Push(vec![
-            Reply::bulk("subscribe"),
-            Reply::bulk(channel),
-            Reply::count(count),
-        ])
+        let count = self.subscribers.iter().filter(|&&other| other == connection).count();
+        Reply::Push(vec![Reply::bulk("subscribe"), Reply::bulk(channel), Reply::count(count)])
     }
 
     fn evaluate(&mut self, digest: &[u8], words: &[&[u8]]) -> Outcome {
-        let digest = digest
-            .try_into()
-            .ok()
-            .and_then(|digest: &script::Digest| self.scripts.get(digest));
+        let digest =
+            digest.try_into().ok().and_then(|digest: &script::Digest| self.scripts.get(digest));
         let digest =
             digest.ok_or_else(|| Reply::error("NOSCRIPT No matching script. Please use EVAL."))?;
         let (keys, arguments) = words[1..].split_at(integer(words[0])? as usize);

@@ -56,11 +56,7 @@ impl Reply {
                 out.extend_from_slice(b"\r\n");
             }
             Self::Array(items) | Self::Push(items) => {
-                let kind = if matches!(self, Self::Push(_)) {
-                    b'>'
-                } else {
-                    b'*'
-                };
+                let kind = if matches!(self, Self::Push(_)) { b'>' } else { b'*' };
                 header(out, kind, items.len() as i64);
                 items.iter().for_each(|item| item.encode(out));
             }

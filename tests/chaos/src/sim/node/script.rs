@@ -62,21 +62,13 @@ impl Interpreter {
                 ends.push(bytes.len());
             }
             let mut start = 0;
-            let words = ends
-                .iter()
-                .map(|&end| &bytes[std::mem::replace(&mut start, end)..end]);
+            let words = ends.iter().map(|&end| &bytes[std::mem::replace(&mut start, end)..end]);
             let reply = shared.borrow_mut().run(&words.collect::<Vec<_>>());
             let failed = matches!(reply, Reply::Error(_));
             Ok((to_lua(lua, reply)?, failed))
         })?;
         let enter = lua.load(include_str!("sandbox.lua")).call(command)?;
-        Ok(Self {
-            lua,
-            store,
-            enter,
-            digests: RefCell::default(),
-            compiled: RefCell::default(),
-        })
+        Ok(Self { lua, store, enter, digests: RefCell::default(), compiled: RefCell::default() })
     }
 
     fn compile(&self, source: &[u8]) -> Digest {
@@ -84,11 +76,7 @@ impl Interpreter {
             return *digest;
         }
         let script = redis::Script::new(str::from_utf8(source).expect("a script is UTF-8"));
-        let digest = script
-            .get_hash()
-            .as_bytes()
-            .try_into()
-            .expect("a SHA-1 has 40 digits");
+        let digest = script.get_hash().as_bytes().try_into().expect("a SHA-1 has 40 digits");
         let function = self.lua.load(source).set_name("script").into_function();
         let function = function.unwrap_or_else(|error| panic!("a script is malformed: {error}"));
         self.compiled.borrow_mut().insert(digest, function);
@@ -98,10 +86,7 @@ impl Interpreter {
 
     fn run(&self, digest: &Digest, keys: &[&[u8]], arguments: &[&[u8]]) -> mlua::Result<Reply> {
         let script = &self.compiled.borrow()[digest];
-        let words = keys
-            .iter()
-            .chain(arguments)
-            .map(|word| LuaString::wrap(*word));
+        let words = keys.iter().chain(arguments).map(|word| LuaString::wrap(*word));
         let words: mlua::Variadic<_> = words.collect();
         from_lua(self.enter.call((script, keys.len(), words))?)
     }
@@ -113,9 +98,7 @@ fn append_argument(value: &Value, bytes: &mut Vec<u8>) -> mlua::Result<()> {
         Value::Integer(number) => bytes.extend(itoa::Buffer::new().format(*number).bytes()),
         Value::Number(number) => bytes.extend(number.to_string().bytes()),
         _ => {
-            return Err(mlua::Error::runtime(
-                "command arguments must be strings or numbers",
-            ));
+            return Err(mlua::Error::runtime("command arguments must be strings or numbers"));
         }
     }
     Ok(())
