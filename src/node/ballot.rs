@@ -22,12 +22,14 @@ pub(crate) struct Claim {
     touched: AtomicU64,
     /// The nodes whose last answer was that they have it.
     holding: AtomicU64,
+    /// The nodes that lagged so far that the claim ended before they were asked.
+    skipped: AtomicU64,
 }
 
 impl Claim {
     pub fn new(key: Key, token: Box<str>) -> Arc<Self> {
-        let (touched, holding) = (AtomicU64::new(0), AtomicU64::new(0));
-        Arc::new(Self { key, token, ended: AtomicBool::new(false), touched, holding })
+        let [touched, holding, skipped] = Default::default();
+        Arc::new(Self { key, token, ended: AtomicBool::new(false), touched, holding, skipped })
     }
 
     pub fn holding(&self) -> NodeSet {
@@ -49,15 +51,22 @@ impl Claim {
     pub(super) fn set_touched(&self, node: usize, on: bool) {
         switch(&self.touched, node, on);
     }
+
+    /// Returns what was set before.
+    pub(super) fn set_skipped(&self, node: usize, on: bool) -> bool {
+        switch(&self.skipped, node, on)
+    }
 }
 
-fn switch(set: &AtomicU64, node: usize, on: bool) {
+/// Puts `node` in or out of `set`, and says whether it was in.
+fn switch(set: &AtomicU64, node: usize, on: bool) -> bool {
     let bit = NodeSet::only(node).0;
-    if on {
-        set.fetch_or(bit, Ordering::Relaxed);
+    let before = if on {
+        set.fetch_or(bit, Ordering::Relaxed)
     } else {
-        set.fetch_and(!bit, Ordering::Relaxed);
-    }
+        set.fetch_and(!bit, Ordering::Relaxed)
+    };
+    before & bit != 0
 }
 
 /// What a ballot asks. Each variant but `Set` has a script of the same name.

@@ -31,6 +31,9 @@ pub(super) enum Op {
         repeat: bool,
     },
     Call(Box<Call>),
+    /// A release for a node that was never sent the token. Only a repair could have put it there,
+    /// so it is not sent either, unless the mark turns out to have changed.
+    Spared(Arc<Ballot>),
 }
 
 /// The kinds of operation, in the order in which a batch sends them.
@@ -49,6 +52,7 @@ enum Kind {
     Renew,
     Fence,
     Call,
+    Spared,
 }
 
 impl Kind {
@@ -63,7 +67,7 @@ impl Kind {
             Self::Fill => Script::Fill,
             Self::Renew => Script::Renew,
             Self::Fence => Script::Fence,
-            Self::Set | Self::Call => return None,
+            Self::Set | Self::Call | Self::Spared => return None,
         })
     }
 
@@ -77,7 +81,7 @@ impl Op {
     fn request(&self) -> Option<&Request> {
         match self {
             Self::Vote { ballot, .. } => Some(&ballot.request),
-            Self::Call(_) => None,
+            Self::Call(_) | Self::Spared(_) => None,
         }
     }
 
@@ -92,6 +96,7 @@ impl Op {
             Some(Request::Fill { .. }) => Kind::Fill,
             Some(Request::Renew { .. }) => Kind::Renew,
             Some(Request::Fence { .. }) => Kind::Fence,
+            None if matches!(self, Self::Spared(_)) => Kind::Spared,
             None => Kind::Call,
         }
     }
@@ -117,7 +122,7 @@ impl Op {
     /// Votes a failure. Returns the ballot if it is a release, which the node is still owed.
     pub fn fail(self, node: usize, problem: &Problem) -> Option<Arc<Ballot>> {
         match self {
-            Self::Vote { ballot, .. } => {
+            Self::Vote { ballot, .. } | Self::Spared(ballot) => {
                 ballot.cast(node, Vote::Failed(problem.clone()));
                 ballot.request.released().is_some().then_some(ballot)
             }
@@ -128,19 +133,25 @@ impl Op {
         }
     }
 
-    /// Whether there is still a reason to send this to `node`.
-    fn is_needed(&self, node: usize) -> bool {
-        let Self::Vote { ballot, .. } = self else { return true };
+    /// What there is still a reason to send to `node`, which has `stamp`.
+    fn needed(self, node: usize, stamp: u64) -> Option<Self> {
+        let Self::Vote { ballot, .. } = &self else { return Some(self) };
         let needed = match &ballot.request {
-            Request::Release { claim, granted } => {
-                *granted || claim.touched(node) || !ballot.stamps.voters.contains(node)
+            Request::Release { claim, .. } if claim.touched(node) => true,
+            Request::Release { claim, granted: true } if claim.set_skipped(node, false) => {
+                return Some(Self::Spared(ballot.clone()));
+            }
+            Request::Release { granted, .. } => *granted || !ballot.stamps.voters.contains(node),
+            Request::Set { claim, .. } if claim.has_ended() => {
+                claim.set_skipped(node, ballot.stamps.stamps[node] == stamp);
+                false
             }
             request => !request.kept().is_some_and(|claim| claim.has_ended()),
         };
         if !needed {
             ballot.cast(node, Vote::Failed(Problem::Changed));
         }
-        needed
+        needed.then_some(self)
     }
 }
 
@@ -182,13 +193,15 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// Writes `ops`. The caller reads the mark after them, if they need it.
-    pub fn encode(mut ops: Vec<Op>, node: &Node, encoder: &mut Encoder) -> Self {
-        ops.retain(|op| op.is_needed(node.index));
+    /// Writes `ops` for a node that has `stamp`. The caller reads the mark after them, if they need it.
+    pub fn encode(ops: Vec<Op>, node: &Node, stamp: u64, encoder: &mut Encoder) -> Self {
+        let mut ops: Vec<Op> =
+            ops.into_iter().filter_map(|op| op.needed(node.index, stamp)).collect();
         ops.sort_by_key(Op::kind);
+        let sent = &ops[..ops.partition_point(|op| op.kind() != Kind::Spared)];
         let names = &node.shared.names;
         let mut replies = 0;
-        for group in ops.chunk_by(|a, b| a.kind() == b.kind() && a.kind().script().is_some()) {
+        for group in sent.chunk_by(|a, b| a.kind() == b.kind() && a.kind().script().is_some()) {
             replies += 1;
             encoder.command(|cmd, loaded| match (&group[0], group[0].kind().script()) {
                 (Op::Call(call), _) => match call.script {
@@ -204,7 +217,11 @@ impl Batch {
                     if let Some(script) = script {
                         loaded.begin(cmd, script, group.iter().map(Op::key), names);
                     }
-                    group.iter().for_each(|op| write_args(op, node, cmd));
+                    if script == Some(Script::Release) {
+                        cmd.arg(joined_tokens(group));
+                    } else {
+                        group.iter().for_each(|op| write_args(op, node, cmd));
+                    }
                 }
             });
         }
@@ -236,8 +253,15 @@ impl Batch {
                 one => group.zip([one]).for_each(|(op, one)| deliver(op, one, node, stamp)),
             }
         }
+        ops.for_each(|spared| deliver(spared, Value::Nil, node, stamp));
         again
     }
+}
+
+/// The tokens of `releases` as one argument, which a node compares much faster than many.
+fn joined_tokens(releases: &[Op]) -> Vec<u8> {
+    let claims = releases.iter().filter_map(|op| op.request()?.released());
+    claims.map(|claim| claim.token.as_bytes()).collect::<Vec<_>>().join(&0xff)
 }
 
 fn write_args(op: &Op, node: &Node, cmd: &mut Cmd) {
@@ -250,7 +274,7 @@ fn write_args(op: &Op, node: &Node, cmd: &mut Cmd) {
             cmd.arg(&*ticket.text).arg(ticket.arrival).arg(millis(Ticket::LIFE))
         }
         Request::Leave(ticket) => cmd.arg(&*ticket.text),
-        Request::Release { claim, .. } => cmd.arg(&*claim.token),
+        Request::Release { .. } => cmd,
         Request::Linger { claim, until } => {
             cmd.arg(&*claim.token).arg(millis(until.saturating_sub(node.shared.now())))
         }
@@ -280,6 +304,10 @@ fn deliver(op: Op, reply: Value, node: &Node, stamp: u64) {
                 _ if call.stamp.is_some_and(|expected| expected != stamp) => Err(Problem::Changed),
                 _ => Ok(reply),
             });
+        }
+        Op::Spared(ballot) => {
+            let repeat = ballot.stamps.stamps[node.index] != stamp;
+            deliver(Op::Vote { ballot, repeat }, reply, node, stamp);
         }
         Op::Vote { ballot, repeat } => {
             let mut vote = read_vote(reply);

@@ -196,14 +196,14 @@ impl<'a> Session<'a> {
             let refused = ops.extract_if(.., |op| !(room && op.undoes(node.index)));
             refused.for_each(|op| node.abandon(op, &Problem::Timeout));
         }
-        let mut batch = Batch::encode(ops, node, encoder);
+        let mut batch = Batch::encode(ops, node, self.sighting.stamp, encoder);
         if batch.needs_mark {
             encoder.read_mark(self.mark_key);
         }
         if self.stalled {
             batch.ops.drain(..).for_each(|op| node.abandon(op, &Problem::Timeout));
         }
-        if batch.replies > 0 {
+        if batch.replies > 0 || batch.needs_mark {
             self.flights.push_back(Flight::Batch(batch));
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use futures::future::join_all;
-use redlock::{Error, NodeState, Problem, Redlock};
+use redlock::{Error, Guard, NodeState, Problem, Redlock};
 use redlock_harness::{Direction, Nodes, PATIENCE, Port, Server};
 use tokio::time::timeout;
 
@@ -300,4 +300,46 @@ async fn a_grant_whose_replies_are_lost_does_not_stand_in_its_callers_way() {
     links.heal();
     ok(acquire.await.unwrap().release()).await;
     until_clean(&nodes).await;
+}
+
+/// Five nodes and a client that gets no replies from the first, and can send it no more batches.
+async fn with_a_lagging_node() -> (Nodes, Redlock, Links, Vec<Guard>) {
+    let nodes = founded(5).await;
+    let links = Links::to(&nodes);
+    let redlock = connect(patient(), links.urls()).await;
+    links[0].cut(Direction::Replies);
+    let mut guards = Vec::new();
+    for name in 0..600 {
+        guards.push(ok(redlock.lock(format!("{name}"), HOUR)).await);
+    }
+    (nodes, redlock, links, guards)
+}
+
+#[tokio::test]
+async fn a_node_that_lagged_through_a_whole_hold_is_sent_none_of_it() {
+    let (nodes, redlock, links, _guards) = with_a_lagging_node().await;
+    on_all(&nodes, &["CONFIG", "SET", "slowlog-max-len", "100000"]);
+    on_all(&nodes, &["CONFIG", "SET", "slowlog-log-slower-than", "0"]);
+    ok(ok(redlock.lock("brief", HOUR)).await.release()).await;
+    links.heal();
+    let _last = ok(redlock.lock("last", HOUR)).await;
+    until_everywhere(&nodes, "last").await;
+    let heard = |node: &&Server| {
+        format!("{:?}", node.run::<redis::Value>(&["SLOWLOG", "GET", "100000"])).contains("brief")
+    };
+    assert!(!heard(&&nodes[0]));
+    assert!(nodes.iter().filter(heard).count() >= 3);
+}
+
+#[tokio::test]
+async fn a_token_copied_to_a_lagging_node_is_released_there() {
+    let (nodes, redlock, links, _guards) = with_a_lagging_node().await;
+    let guard = ok(redlock.lock("brief", HOUR)).await;
+    // All that a repair by another client would leave: a copy, and a mark that reads differently.
+    let token = nodes.iter().find_map(|node| value(node, "brief")).unwrap();
+    on_all(&nodes[..1], &["SET", "brief", &token, "EX", "3600"]);
+    on_all(&nodes[..1], &["APPEND", "__redlock:mark", " "]);
+    ok(guard.release()).await;
+    links.heal();
+    until_gone(&nodes, "brief").await;
 }

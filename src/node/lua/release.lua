@@ -1,11 +1,13 @@
 -- Removes a token from a key, and hands the key to the next waiter.
--- KEYS: the locks. ARGV for each: token.
+-- KEYS: the locks. ARGV: their tokens, joined by the byte 255, which is never in UTF-8.
 -- Reply for each: 1 if the key had the token, or 0. A single 1 stands for all.
--- release_lone.lua has read `values` and `waiters`, and deleted the keys that held only their token.
-local i, slots = 0, OWN .. 'slot:'
-return each(1, function(key, token)
+-- release_lone.lua has read `values` and `waiters`.
+local i, tokens, slots = 0, string.gmatch(ARGV[3], '[^\255]+'), OWN .. 'slot:'
+return each(0, function(key)
+  local token = tokens()
   i = i + 1
   if values[i] == token then
+    call('DEL', key)
     if waiters then promote({ key = key }) end
     -- The free slots of a nearly full semaphore would otherwise take a long search to find.
     if string.sub(key, 1, #slots) == slots then

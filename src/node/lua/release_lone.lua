@@ -1,21 +1,16 @@
 -- The start of release.lua, and all of it that most calls run: every key holds only its token, and
 -- nobody waits. It stands before the prelude, whose functions take longer to define than this takes.
--- 'waiting' exists while any queue does, which saves looking for each key's queue.
 local values = redis.call('MGET', ARGV[1] .. 'waiting', unpack(KEYS))
-local lone, waiters = {}, table.remove(values, 1)
-do
-  local keys, argv, size = KEYS, ARGV, 0
-  for i = 1, #keys do
-    if values[i] == argv[i + 2] then
-      size = size + 1
-      lone[size] = keys[i]
-    end
-  end
-  if size > 0 then redis.call('DEL', unpack(lone)) end
-  if size > 1 and waiters then
-    local queues, queue = {}, argv[1] .. 'queue:'
-    for i = 1, size do queues[i] = queue .. lone[i] end
-    waiters = redis.call('EXISTS', unpack(queues)) > 0
-  end
-  if size == #keys and not waiters then return 1 end
+-- 'waiting' exists while any queue does, which saves looking for each key's queue.
+local waiters = table.remove(values, 1)
+if waiters and #KEYS > 1 then
+  local queues, queue = {}, ARGV[1] .. 'queue:'
+  for i, key in ipairs(KEYS) do queues[i] = queue .. key end
+  waiters = redis.call('EXISTS', unpack(queues)) > 0
 end
+-- No token has the separator, so the lists are equal only if each pair is. A missing key fails `concat`.
+if not waiters and select(2, pcall(table.concat, values, '\255')) == ARGV[3] then
+  redis.call('DEL', unpack(KEYS))
+  return 1
+end
+
