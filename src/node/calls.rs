@@ -6,7 +6,8 @@ use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::sync::oneshot;
 
 use super::Node;
-use super::batch::{Call, Op, unexpected};
+use super::batch::unexpected;
+use super::op::{Call, Op};
 use super::script::Script;
 use crate::error::Problem;
 use crate::token::Key;

@@ -4,6 +4,7 @@ mod ballot;
 mod batch;
 mod calls;
 mod handshake;
+mod op;
 mod owed;
 mod pacing;
 mod script;
@@ -29,7 +30,7 @@ pub(crate) use ticket::{Ticket, Tickets};
 use crate::error::Problem;
 use crate::settings::Settings;
 use crate::token::Names;
-use batch::Op;
+use op::Op;
 use owed::Owed;
 
 /// How many unsent votes make a node count as lagging, so that it is asked for no more. Rounds in

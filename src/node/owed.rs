@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Ballot;
-use super::batch::Op;
+use super::op::Op;
 
 /// How many releases are kept for tokens that were sent to the node.
 const SENT: usize = 128 * 1024;

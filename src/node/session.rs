@@ -12,8 +12,9 @@ use redis::{PushKind, Value};
 use tokio::io::AsyncWrite;
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::batch::{Batch, Op, unexpected};
+use super::batch::{Batch, unexpected};
 use super::handshake::{self, Connection, read_info, read_mark};
+use super::op::Op;
 use super::pacing::{BATCH, Pacing};
 use super::target::unreachable;
 use super::{Link, Node, Sighting};
