@@ -26,6 +26,8 @@ struct Tickets<'a> {
     wish: &'a Wish<'a>,
     tickets: Vec<Option<Arc<Ticket>>>,
     arrival: Option<u64>,
+    /// How many attempts others have stood in the way of.
+    refusals: usize,
     wake: Arc<Notify>,
 }
 
@@ -67,8 +69,11 @@ impl Tickets<'_> {
         self.tickets.iter().flatten()
     }
 
+    /// Resolves when it is time for an attempt. A release goes to all nodes at once, so an attempt
+    /// sent at the first wake-up follows it everywhere. Once that has failed, it takes a majority.
     async fn all_reserved(&self, view: &View) {
-        while !self.iter().all(|ticket| is_reserved(view, ticket)) {
+        let enough = if self.refusals == 0 { 1 } else { view.majority() };
+        while self.iter().any(|ticket| reservations(view, ticket) < enough) {
             self.wake.notified().await;
         }
     }
@@ -96,8 +101,12 @@ impl Drop for Tickets<'_> {
     }
 }
 
+fn reservations(view: &View, ticket: &Ticket) -> usize {
+    (ticket.reserved() & view.voters()).len()
+}
+
 fn is_reserved(view: &View, ticket: &Ticket) -> bool {
-    (ticket.reserved() & view.voters()).len() >= view.majority()
+    reservations(view, ticket) >= view.majority()
 }
 
 /// The first in a line, who waits on the nodes for all of it.
@@ -126,6 +135,7 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             wish,
             tickets: vec![None; wish.keys.len()],
             arrival: None,
+            refusals: 0,
             wake: Arc::default(),
         };
         Self {
@@ -153,7 +163,7 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             if self.wish.keys.len() == 1 {
                 self.tickets.take(&view, 0);
             }
-            let just_failed = failed.is_some();
+            let failed_again = failed.is_some() && self.tickets.refusals > 1;
             let reserved = match self.tickets.refresh(&view, failed.take()).await {
                 None => true,
                 Some(Setback::Blocked(blocked)) => self.await_reservations(&view, &blocked).await?,
@@ -162,7 +172,7 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
                     false
                 }
             };
-            if just_failed {
+            if failed_again {
                 self.retries.pause(&*cluster.shared.settings.env, self.deadline).await;
             }
             if !reserved {
@@ -185,6 +195,7 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
                     self.note(&blocked)?;
                     self.check_deadline(&blocked)?;
                     blocked.iter().for_each(|(position, _)| self.tickets.take(&view, *position));
+                    self.tickets.refusals += 1;
                     failed = Some(claims);
                 }
             }

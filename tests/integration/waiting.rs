@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use redlock::Redlock;
-use redlock_harness::{Nodes, PATIENCE, eventually};
+use redlock_harness::{Direction, Nodes, PATIENCE, eventually};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -252,4 +252,22 @@ async fn a_waiter_gets_a_whole_lease_however_long_it_waited() {
     assert!(guard.validity() > HOUR - HOUR / 100 - SECOND / 2);
     until_everywhere(&nodes, "r").await;
     assert!(nodes.iter().filter(|node| time_left(node, "r") > HOUR / 2).count() >= 2);
+}
+
+#[tokio::test]
+async fn a_waiter_asks_at_the_first_wake_up() {
+    let (nodes, holder) = deployment(5).await;
+    let (waiter, links) = distant(&nodes).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    let waiting = spawn(waiter.lock("r", HOUR));
+    until_queued(&nodes, "r", 1).await;
+    links[1..].iter().for_each(|link| link.cut(Direction::Replies));
+    let old = value(&nodes[0], "r");
+    ok(guard.release()).await;
+    let is_new = |token: Option<String>| token != old && token.is_some_and(|t| t.contains(":x:"));
+    eventually("it has asked", async || is_new(value(&nodes[0], "r"))).await;
+    assert!(!waiting.is_finished(), "one vote is no grant");
+    links.heal();
+    ok(within(PATIENCE, waiting).await.unwrap().release()).await;
 }
