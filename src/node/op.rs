@@ -107,7 +107,7 @@ impl Op {
         }
     }
 
-    /// Whether a lagging node may be spared this. It is never spared a clean-up.
+    /// Whether this may be refused when a node lags. A clean-up never is.
     pub fn is_optional(&self) -> bool {
         !matches!(self.kind(), Kind::Leave | Kind::Release | Kind::Linger)
     }
