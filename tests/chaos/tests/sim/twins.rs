@@ -44,7 +44,13 @@ pub fn parsed(reply: &Reply) -> Value {
 /// The wording of errors differs between versions, and the library goes by their codes.
 fn codes_only(value: Value) -> Value {
     match value {
-        Value::ServerError(error) => Value::SimpleString(format!("error {}", error.code())),
+        Value::ServerError(error) => {
+            // In a script, Redis 6.2 writes `@user_script: 1: -OOM ...`.
+            let mut words = error.details().unwrap_or_default().split(' ');
+            let inner = words.nth(1).filter(|_| error.code() == "@user_script:");
+            let code = inner.map_or(error.code(), |word| word.trim_start_matches('-'));
+            Value::SimpleString(format!("error {code}"))
+        }
         Value::Array(items) => Value::Array(items.into_iter().map(codes_only).collect()),
         other => other,
     }
