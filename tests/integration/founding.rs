@@ -82,9 +82,11 @@ async fn when_all_nodes_lose_their_data_holders_hear_of_it_promptly() {
         let (nodes, redlock) = deployment(3).await;
         let fixed = ok(redlock.lock("fixed", HOUR).fixed()).await;
         let renewed = ok(redlock.read("renewed", HOUR)).await;
-        // A request that reached the last node after the wipe would rightly save its lease.
-        until_everywhere(&nodes, "fixed").await;
-        until_everywhere(&nodes, "renewed").await;
+        // A token that reached a node after the wipe would rightly save its lease. After one round
+        // trip to every node the client has nothing to fill in, and after two nothing is on its way.
+        for _ in 0..2 {
+            until_voting(&redlock, 3).await;
+        }
         nodes.iter().for_each(wipe);
         within(SECOND + SLACK, join_all([fixed.lost(), renewed.lost()])).await;
         assert_error!(fixed.release().await, Error::Lost { reason: Loss::Gone, .. });
