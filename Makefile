@@ -19,10 +19,10 @@ lint:
 	for feature in "" $(FEATURES); do cargo check --features "$$feature" || exit; done
 	RUSTDOCFLAGS="-D warnings" cargo doc $(ALL) --no-deps
 
-# Default features must not pull in the command's, TLS's or metrics' dependencies.
+# Default features must not pull in the command's, TLS's or metrics' dependencies, or Lua.
 lean:
 	tree=$$(cargo tree -p redlock-quorum --edges normal,build --prefix none) && \
-	! echo "$$tree" | grep -E '^(clap|indicatif|nix|metrics|ring|aws-lc|openssl|native-tls|rustls|tokio-rustls)'
+	! echo "$$tree" | grep -E '^(clap|indicatif|nix|metrics|mlua|ring|aws-lc|openssl|native-tls|rustls|tokio-rustls)'
 
 # The library as most users build it. Features change only how it connects, what it reports and where
 # its clock comes from, so these topics are enough.

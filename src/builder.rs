@@ -169,6 +169,7 @@ impl Builder {
 
     /// Replaces the clock, randomness, network and task spawner.
     #[cfg(feature = "simulation")]
+    #[doc(hidden)]
     pub fn environment(mut self, environment: Arc<dyn crate::environment::Environment>) -> Self {
         self.settings.env = environment;
         self

@@ -22,7 +22,6 @@
 //! | `tls` | `rediss://` nodes, through rustls |
 //! | `metrics` | counters, histograms and gauges, through the `metrics` crate |
 //! | `cli` | the `redlock` command |
-//! | `simulation` | the seam that replaces the clock and the network |
 //!
 //! # The source
 //!
@@ -49,6 +48,7 @@ mod builder;
 mod client;
 mod credentials;
 #[cfg(feature = "simulation")]
+#[doc(hidden)]
 pub mod environment;
 #[cfg(not(feature = "simulation"))]
 mod environment;
@@ -66,6 +66,8 @@ mod settings;
 pub mod store;
 mod system;
 mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod time;
 #[cfg(feature = "tls")]
 mod tls;

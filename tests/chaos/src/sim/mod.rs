@@ -11,7 +11,7 @@
 //! | `failover` | runs of their own, under Sentinels or in a Cluster |
 //! | `lists`, `marks` | the lists that the deployment has had, and what the nodes say of it |
 //! | `process`, `socket` | a client's surroundings |
-//! | `network`, `clock`, [`node`] | links, clocks and servers |
+//! | `network`, `clock` | links and clocks. The servers are the library's, in `src/testing/node` |
 //! | [`campaign`] | many seeds, and their totals |
 //! | [`canary`] | planted bugs |
 
@@ -24,7 +24,6 @@ mod faults;
 mod lists;
 mod marks;
 mod network;
-pub mod node;
 mod plot;
 mod premise;
 mod process;
@@ -38,6 +37,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use rand::SeedableRng;
+pub use redlock::testing::node;
 use tokio::runtime::Runtime;
 
 use crate::check::Violation;

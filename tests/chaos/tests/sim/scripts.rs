@@ -87,6 +87,7 @@ fn the_real_scripts_give_the_same_replies_as_on_a_real_server() {
     let mut paths = crate::evidence::files(&source, "lua");
     // The workload has a store of its own, and calls neither `health` nor `survey`.
     paths.retain(|path| !path.starts_with(source.join("store")));
+    paths.retain(|path| !path.starts_with(source.join("testing")));
     paths.retain(|path| !path.ends_with("check.lua") && !path.ends_with("own_keys.lua"));
     let read = |path: PathBuf| (path.clone(), std::fs::read_to_string(path).unwrap());
     let mut unseen: Vec<LuaFile> = paths.into_iter().map(read).collect();

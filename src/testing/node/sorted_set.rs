@@ -41,7 +41,7 @@ fn apply(set: &mut SortedSet, name: &[u8], arguments: &[&[u8]]) -> Outcome {
             rank(set, member).map_or(Reply::Null, |at| Reply::Double(set[at].0))
         }
         (b"ZRANGE", [start, end, options @ ..]) => range(set, start, end, options)?,
-        _ => unmodelled(&[&[name], arguments].concat()),
+        _ => return Err(unmodelled(&[&[name], arguments].concat())),
     })
 }
 
@@ -52,7 +52,7 @@ fn add(set: &mut SortedSet, arguments: &[&[u8]]) -> Outcome {
     let has = |flag: &[u8]| flags.contains(&flag);
     let before = set.len();
     for pair in pairs.chunks(2) {
-        let [score_text, member] = pair else { unmodelled(arguments) };
+        let [score_text, member] = pair else { return Err(unmodelled(arguments)) };
         let new = (score(score_text)?, member.to_vec());
         match rank(set, member) {
             None if has(b"XX") => continue,
@@ -81,7 +81,7 @@ fn range(set: &SortedSet, start: &[u8], end: &[u8], options: &[&[u8]]) -> Outcom
             let rest = all.get(offset..).unwrap_or_default();
             &rest[..count.min(rest.len())]
         }
-        _ => unmodelled(options),
+        _ => return Err(unmodelled(options)),
     };
     let items = members.iter().map(|(score, name)| match with_scores {
         false => Reply::bulk(&name[..]),

@@ -20,25 +20,25 @@ thread_local! {
 }
 
 /// Compiles a script unless this thread already has.
-pub(super) fn compile(source: &[u8]) -> Digest {
+pub(super) fn compile(source: &[u8]) -> mlua::Result<Digest> {
     INTERPRETER.with(|interpreter| interpreter.compile(source))
 }
 
-/// Runs a compiled script against `store`.
+/// Runs a script against `store`. Another thread may have been the one to compile it.
 pub(super) fn run(
-    digest: &Digest,
+    (digest, source): (&Digest, &[u8]),
     keys: &[&[u8]],
     arguments: &[&[u8]],
     store: &mut Store,
 ) -> Reply {
     INTERPRETER.with(|interpreter| {
         std::mem::swap(store, &mut interpreter.store.borrow_mut());
-        let reply = interpreter.run(digest, keys, arguments);
+        let reply = interpreter.run((digest, source), keys, arguments);
         std::mem::swap(store, &mut interpreter.store.borrow_mut());
         // Errors of commands come back as replies. Short of rubbish, anything else is a bug in the
         // script, which the client would only take for a faulty node.
-        reply.unwrap_or_else(|error| match store.keys.has_rubbish {
-            true => Reply::error("ERR the script failed"),
+        reply.unwrap_or_else(|error| match store.keys.has_rubbish || store.lenient {
+            true => Reply::error(format!("ERR the script failed: {error}")),
             false => panic!("a script failed: {error}"),
         })
     })
@@ -74,20 +74,28 @@ impl Interpreter {
         Ok(Self { lua, store, enter, digests: RefCell::default(), compiled: RefCell::default() })
     }
 
-    fn compile(&self, source: &[u8]) -> Digest {
+    fn compile(&self, source: &[u8]) -> mlua::Result<Digest> {
         if let Some(digest) = self.digests.borrow().get(source) {
-            return *digest;
+            return Ok(*digest);
         }
-        let script = redis::Script::new(str::from_utf8(source).expect("a script is UTF-8"));
+        let text = str::from_utf8(source).map_err(mlua::Error::external)?;
+        let script = redis::Script::new(text);
         let digest = script.get_hash().as_bytes().try_into().expect("a SHA-1 has 40 digits");
-        let function = self.lua.load(source).set_name("script").into_function();
-        let function = function.unwrap_or_else(|error| panic!("a script is malformed: {error}"));
+        let function = self.lua.load(text).set_name("script").into_function()?;
         self.compiled.borrow_mut().insert(digest, function);
         self.digests.borrow_mut().insert(source.to_vec(), digest);
-        digest
+        Ok(digest)
     }
 
-    fn run(&self, digest: &Digest, keys: &[&[u8]], arguments: &[&[u8]]) -> mlua::Result<Reply> {
+    fn run(
+        &self,
+        (digest, source): (&Digest, &[u8]),
+        keys: &[&[u8]],
+        arguments: &[&[u8]],
+    ) -> mlua::Result<Reply> {
+        if !self.compiled.borrow().contains_key(digest) {
+            self.compile(source)?;
+        }
         let script = &self.compiled.borrow()[digest];
         let words = keys.iter().chain(arguments).map(|word| LuaString::wrap(*word));
         let words: mlua::Variadic<_> = words.collect();

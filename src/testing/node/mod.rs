@@ -10,7 +10,7 @@ mod script;
 mod sorted_set;
 mod topology;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use commands::{Outcome, Store, integer};
 pub use keyspace::Keyspace;
@@ -24,7 +24,7 @@ pub type ConnectionId = usize;
 
 /// The name by which `EVALSHA` knows a script.
 pub fn digest(source: &[u8]) -> String {
-    script::compile(source).escape_ascii().to_string()
+    redis::Script::new(&String::from_utf8_lossy(source)).get_hash().to_owned()
 }
 
 /// One run of one server process.
@@ -40,7 +40,7 @@ pub struct Node {
     pub can_evict: bool,
     evicted: usize,
     store: Store,
-    scripts: FxHashSet<script::Digest>,
+    scripts: FxHashMap<script::Digest, Vec<u8>>,
     /// The subscriber to each of the store's channels.
     subscribers: Vec<ConnectionId>,
 }
@@ -57,7 +57,7 @@ impl Node {
             can_evict: false,
             evicted: 0,
             store: Store { keys, micros, scan_page: usize::MAX, ..Store::default() },
-            scripts: FxHashSet::default(),
+            scripts: FxHashMap::default(),
             subscribers: Vec::new(),
         }
     }
@@ -74,6 +74,12 @@ impl Node {
     /// Makes `SCAN` look at no more than `keys` at once, so that a few keys take several pages.
     pub fn limit_scans(&mut self, keys: usize) {
         self.store.scan_page = keys;
+    }
+
+    /// Gives error replies to unknown commands and broken scripts. Otherwise they are taken for bugs
+    /// of the library's, and panic.
+    pub fn be_lenient(&mut self) {
+        self.store.lenient = true;
     }
 
     /// Refuses writes that take memory, or accepts them again.
@@ -194,13 +200,15 @@ impl Node {
             [b"SUBSCRIBE", channels @ ..] if !channels.is_empty() => Reply::Several(
                 channels.iter().map(|channel| self.subscribe(connection, channel)).collect(),
             ),
-            [b"EVAL", source, rest @ ..] => {
-                let digest = script::compile(source);
-                self.scripts.insert(digest);
-                self.evaluate(&digest, rest).unwrap_or_else(|error| error)
+            [b"SCRIPT", b"LOAD", source] => {
+                self.load(source).map_or_else(|error| error, Reply::bulk)
             }
-            [b"EVALSHA", digest, rest @ ..] => {
-                self.evaluate(digest, rest).unwrap_or_else(|error| error)
+            [b"EVAL", source, count, rest @ ..] => {
+                let outcome = self.load(source).and_then(|id| self.evaluate(&id, count, rest));
+                outcome.unwrap_or_else(|error| error)
+            }
+            [b"EVALSHA", digest, count, rest @ ..] => {
+                self.evaluate(digest, count, rest).unwrap_or_else(|error| error)
             }
             _ => self.store.run(words),
         }
@@ -237,13 +245,25 @@ impl Node {
         Reply::Push(vec![Reply::bulk("subscribe"), Reply::bulk(channel), Reply::count(count)])
     }
 
-    fn evaluate(&mut self, digest: &[u8], words: &[&[u8]]) -> Outcome {
-        let digest =
-            digest.try_into().ok().and_then(|digest: &script::Digest| self.scripts.get(digest));
-        let digest =
-            digest.ok_or_else(|| Reply::error("NOSCRIPT No matching script. Please use EVAL."))?;
-        let (keys, arguments) = words[1..].split_at(integer(words[0])? as usize);
-        Ok(script::run(digest, keys, arguments, &mut self.store))
+    fn load(&mut self, source: &[u8]) -> Result<script::Digest, Reply> {
+        let digest = script::compile(source).map_err(|error| {
+            assert!(self.store.lenient, "a script is malformed: {error}");
+            Reply::error(format!("ERR Error compiling script: {error}"))
+        })?;
+        self.scripts.entry(digest).or_insert_with(|| source.to_vec());
+        Ok(digest)
+    }
+
+    fn evaluate(&mut self, digest: &[u8], key_count: &[u8], words: &[&[u8]]) -> Outcome {
+        let (digest, source) = self
+            .scripts
+            .get_key_value(digest)
+            .ok_or_else(|| Reply::error("NOSCRIPT No matching script. Please use EVAL."))?;
+        let (keys, arguments) =
+            words.split_at_checked(integer(key_count)? as usize).ok_or_else(|| {
+                Reply::error("ERR Number of keys can't be greater than number of args")
+            })?;
+        Ok(script::run((digest, source), keys, arguments, &mut self.store))
     }
 
     /// The named sections, or all of them if none is named.

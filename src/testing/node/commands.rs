@@ -1,8 +1,10 @@
 //! The commands on data, which clients and scripts share.
 
-use super::keyspace::{Keyspace, Value, glob_matches};
+use super::keyspace::{Keyspace, Value, glob_matches, has_class};
 use super::resp::Reply;
 use super::sorted_set;
+
+const UNMODELLED: &str = "ERR the in-memory node does not have";
 
 /// A reply, or the error reply that cut the command short.
 pub(super) type Outcome = Result<Reply, Reply>;
@@ -19,6 +21,8 @@ pub(super) struct Store {
     pub read_only: bool,
     /// A command that the server lacks.
     pub disabled: Option<&'static str>,
+    /// Whether it serves a program's own commands and scripts, whose mistakes get error replies.
+    pub lenient: bool,
     /// Whether the running script has written. Redis lets such a script finish in full memory.
     pub script_wrote: bool,
     /// The most keys that one `SCAN` looks at, whatever its `COUNT`.
@@ -37,13 +41,19 @@ impl Store {
     /// Runs one command.
     ///
     /// # Panics
-    /// On a command that is not modelled, so that the client cannot mistake it for a fault.
+    /// On a command of the library's that is not modelled, so that the client cannot mistake it for
+    /// a fault.
     pub fn run(&mut self, words: &[&[u8]]) -> Reply {
-        self.dispatch(words).unwrap_or_else(|error| error)
+        match self.dispatch(words) {
+            Err(Reply::Error(text)) if !self.lenient && text.starts_with(UNMODELLED) => {
+                panic!("{text}")
+            }
+            Ok(reply) | Err(reply) => reply,
+        }
     }
 
     fn dispatch(&mut self, words: &[&[u8]]) -> Outcome {
-        let (name, arguments) = (words[0], &words[1..]);
+        let Some((&name, arguments)) = words.split_first() else { return Err(unmodelled(words)) };
         if self.disabled.is_some_and(|command| command.as_bytes() == name) {
             return Err(Reply::error("ERR Unknown Redis command called from script"));
         }
@@ -89,7 +99,7 @@ impl Store {
             }),
             (b"PEXPIRE", [key, ttl]) => Reply::Integer(self.expire(key, integer(ttl)?).into()),
             (b"PEXPIREAT", [key, at]) => {
-                Reply::Integer(self.expire(key, integer(at)? - self.millis()).into())
+                Reply::Integer(self.expire(key, integer(at)?.saturating_sub(self.millis())).into())
             }
             (b"SCAN", [cursor, options @ ..]) => self.scan(cursor, options)?,
             (b"TIME", []) => {
@@ -101,7 +111,7 @@ impl Store {
                 Reply::count(self.channels.iter().filter(|name| name == channel).count())
             }
             ([b'Z', ..], [key, rest @ ..]) => sorted_set::run(&mut self.keys, name, key, rest)?,
-            _ => unmodelled(words),
+            _ => return Err(unmodelled(words)),
         })
     }
 
@@ -136,10 +146,10 @@ impl Store {
                     if ttl <= 0 {
                         return Err(Reply::error("ERR invalid expire time in 'set' command"));
                     }
-                    expires = Some(self.millis() + ttl);
+                    expires = Some(self.millis().saturating_add(ttl));
                     rest
                 }
-                _ => unmodelled(options),
+                _ => return Err(unmodelled(options)),
             }
         }
         if !allowed {
@@ -153,7 +163,7 @@ impl Store {
         if ttl <= 0 {
             return self.keys.remove(key);
         }
-        let last = self.millis() + ttl;
+        let last = self.millis().saturating_add(ttl);
         self.keys.get_mut(key).map(|entry| entry.expires = Some(last)).is_some()
     }
 
@@ -161,9 +171,9 @@ impl Store {
         let (mut pattern, mut count) = (&b"*"[..], 10);
         for option in options.chunks(2) {
             match option {
-                [b"MATCH", value] => pattern = value,
+                [b"MATCH", value] if !has_class(value) => pattern = value,
                 [b"COUNT", value] => count = integer(value)? as usize,
-                _ => unmodelled(option),
+                _ => return Err(unmodelled(option)),
             }
         }
         let (next, keys) = self.keys.scan(integer(cursor)? as u64, count.min(self.scan_page));
@@ -185,7 +195,7 @@ fn substring(bytes: &[u8], start: i64, end: i64) -> &[u8] {
 pub(super) fn index_range(start: i64, end: i64, length: usize) -> std::ops::Range<usize> {
     let length = length as i64;
     let absolute = |index: i64| if index < 0 { index + length } else { index };
-    let end = (absolute(end) + 1).clamp(0, length);
+    let end = absolute(end).saturating_add(1).clamp(0, length);
     absolute(start).clamp(0, end) as usize..end as usize
 }
 
@@ -198,6 +208,6 @@ pub(super) fn wrong_type() -> Reply {
     Reply::error("WRONGTYPE Operation against a key holding the wrong kind of value")
 }
 
-pub(super) fn unmodelled(words: &[&[u8]]) -> ! {
-    panic!("the simulated node does not model `{}`", words.join(&b' ').escape_ascii())
+pub(super) fn unmodelled(words: &[&[u8]]) -> Reply {
+    Reply::error(format!("{UNMODELLED} `{}`", words.join(&b' ').escape_ascii()))
 }
