@@ -203,6 +203,11 @@ fn decode(text: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     fn nodes(list: &str) -> Result<Vec<Target>> {
@@ -221,6 +226,65 @@ mod tests {
         ] {
             let addresses = nodes(list).unwrap().into_iter().map(|node| node.address);
             assert_eq!(addresses.collect::<Vec<_>>().join(" "), expected);
+        }
+    }
+
+    /// A node as someone might write it, its address, and its password.
+    fn draw_node(rng: &mut StdRng) -> (String, String, Option<String>) {
+        let host = *["a", "node-1.example.com", "10.0.0.7", "[::1]"].choose(rng).unwrap();
+        let port: u16 = rng.random_range(1..=u16::MAX);
+        let address = format!("{}:{port}", host.trim_matches(['[', ']']));
+        let password: String = draw_text(rng, &["x", ",", " ", "@", "/", "#", "?", ":", "%", "é"]);
+        let login = format!("u:{}@", utf8_percent_encode(&password, NON_ALPHANUMERIC));
+        let scheme = *["redis", "REDIS", "valkey"].choose(rng).unwrap();
+        match rng.random_range(0..5) {
+            0 => (format!("{host}:{port}"), address, None),
+            1 => (format!("/run/{port}.sock"), format!("/run/{port}.sock"), None),
+            2 => (format!("{scheme}://{host}:{port}/3"), format!("{address}/3"), None),
+            3 => (format!("{scheme}://{login}{host}:{port}"), address, Some(password)),
+            _ => {
+                let url = format!("{scheme}+sentinel://{login}{host}:{port},zz/m");
+                (url, format!("{address}/m"), Some(password))
+            }
+        }
+    }
+
+    fn draw_text(rng: &mut StdRng, pieces: &[&str]) -> String {
+        (0..rng.random_range(1..8)).map(|_| *pieces.choose(rng).unwrap()).collect()
+    }
+
+    #[test]
+    fn any_list_gives_its_nodes_whatever_separates_them() {
+        let rng = &mut StdRng::seed_from_u64(1);
+        for _ in 0..1000 {
+            let drawn: Vec<_> = (0..rng.random_range(1..5)).map(|_| draw_node(rng)).collect();
+            let gap = |rng: &mut StdRng| draw_text(rng, &[",", " ", "\t", "\r\n"]);
+            let list = drawn.iter().fold(gap(rng), |list, (url, ..)| list + url + &gap(rng));
+            let items = targets(drawn.iter().map(|(url, ..)| url), &Settings::default());
+            for read in [nodes(&list), items] {
+                let read = read.unwrap_or_else(|error| panic!("{list:?}: {error}"));
+                let read = read.iter().map(|node| (&node.address, node.login.password()));
+                let meant = drawn.iter().map(|(_, address, secret)| (address, secret.as_deref()));
+                assert_eq!(Vec::from_iter(read), Vec::from_iter(meant), "{list:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_password_that_is_not_encoded_shows_in_no_error_or_address() {
+        let rng = &mut StdRng::seed_from_u64(1);
+        let pieces = ["sesame", "1", ",", " ", "@", "/", "#", "?", ":", "%", "é", "[", "&", "="];
+        let forms = ["redis://u:$@a:1", "redis+sentinel://:$@a,b/m", "redis+cluster://u:$@a,b:1"];
+        for _ in 0..20_000 {
+            let list = forms.choose(rng).unwrap().replace('$', &draw_text(rng, &pieces));
+            let shown = match nodes(&list) {
+                Ok(nodes) => {
+                    let servers = nodes.iter().flat_map(Target::listed).map(ToString::to_string);
+                    servers.chain(nodes.iter().map(|node| node.address.clone())).collect()
+                }
+                Err(error) => error.to_string(),
+            };
+            assert!(!shown.contains("sesame"), "{list:?}: {shown}");
         }
     }
 
