@@ -6,7 +6,7 @@
 //!
 //! ```no_run
 //! use redlock::store::{fenced_get, fenced_set};
-//! # async fn example(redlock: redlock::Redlock, mut store: redis::aio::MultiplexedConnection) -> redlock::Result<()> {
+//! # async fn example(redlock: redlock::Redlock, mut store: redlock::redis::aio::MultiplexedConnection) -> redlock::Result<()> {
 //! let guard = redlock.lock("lock:stock:42", std::time::Duration::from_secs(10)).await?;
 //! let token = guard.fencing_token().await?;
 //! let stock: u32 = fenced_get(&mut store, "stock:42", token).await?.unwrap_or(0);
@@ -18,7 +18,9 @@
 //! Holders of a [read lock](crate::Redlock::read) use [`fenced_get_shared`].
 //!
 //! The highest token seen for a key is kept in `<key>:__redlock:token`, and shared reads add
-//! `<key>:__redlock:readers`. Writes keep a key's TTL.
+//! `<key>:__redlock:readers`. Writes keep a key's TTL, and [`fenced_set_ex`] sets one. The tokens of a
+//! value that expires go a day after it, so a holder that stalls for longer than that can write it
+//! again. Other tokens stay for good.
 //!
 //! On a Redis Cluster any key works, and those two get a hash tag for its slot. That takes three
 //! round trips, or one if the key has a hash tag of its own, such as `{stock:42}`.
@@ -31,14 +33,18 @@
 mod companion;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use redis::aio::ConnectionLike;
 use redis::{
-    ErrorKind, FromRedisValue, Script, ScriptInvocation, ServerErrorKind, ToSingleRedisArg,
+    ErrorKind, FromRedisValue, Script, ScriptInvocation, ServerErrorKind, ToRedisArgs,
+    ToSingleRedisArg,
 };
 
 use crate::error::{Error, Result, require};
 use crate::keys::RESERVED;
+use crate::limits::check_duration;
+use crate::time::millis;
 
 macro_rules! script {
     ($file:literal) => {
@@ -96,6 +102,22 @@ pub async fn fenced_set(
     call.run::<()>(connection).await.map(drop)
 }
 
+/// Like [`fenced_set`], and the value expires after `ttl`. Its token is kept for a day beyond that.
+///
+/// # Errors
+/// As for [`fenced_set`], and [`Error::Invalid`] unless `ttl` is from 1 ms to 365 days.
+pub async fn fenced_set_ex(
+    connection: &mut impl ConnectionLike,
+    key: &str,
+    value: impl ToSingleRedisArg,
+    ttl: Duration,
+    token: u64,
+) -> Result<()> {
+    check_duration("the value's TTL", ttl, Duration::from_millis(1))?;
+    let (roles, value) = (&["token", "readers"], (value, millis(ttl)).to_redis_args());
+    Fenced { script: &FENCED, roles, key, token, value }.run::<()>(connection).await.map(drop)
+}
+
 /// The optimistic lock: writes `new` only if `key` has the value `expected`, or is absent if that
 /// is `None`. Says whether it wrote.
 ///
@@ -117,7 +139,7 @@ struct Fenced<'a> {
     roles: &'a [&'a str],
     key: &'a str,
     token: u64,
-    /// Empty for a read.
+    /// The new value, and its TTL if it gets one. Empty for a read.
     value: Vec<Vec<u8>>,
 }
 

@@ -12,7 +12,8 @@ if raised ~= newest then writer = newest end
 if above(writer, token) then return { writer, false } end
 local value = redis.call('GET', KEYS[1])
 if above(token, newest) then
-  redis.call('SET', KEYS[2], token)
-  redis.call('SET', KEYS[3], token .. ' ' .. writer)
+  local left = time_left()
+  keep(KEYS[2], token, left)
+  keep(KEYS[3], token .. ' ' .. writer, left)
 end
 return { token, value }

@@ -1,8 +1,10 @@
 //! The helpers that check fencing tokens in the user's own Redis.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use redis::aio::MultiplexedConnection;
-use redlock::store::{compare_and_set, fenced_get, fenced_get_shared, fenced_set};
+use redlock::store::{compare_and_set, fenced_get, fenced_get_shared, fenced_set, fenced_set_ex};
 use redlock::{Error, Redlock};
 use redlock_harness::{Nodes, Server};
 
@@ -60,6 +62,55 @@ async fn the_store_keeps_any_bytes_and_the_keys_ttl() {
     assert!(time_left(&server, "k") > HOUR / 2);
 }
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[tokio::test]
+async fn the_tokens_of_a_value_that_expires_outlast_it_by_a_day() {
+    let server = Server::start();
+    let store = &mut connection(&server).await;
+    let companions = ["k:__redlock:token", "k:__redlock:readers"];
+    let go_a_day_after = |ttl: Duration| {
+        for key in companions {
+            let left = time_left(&server, key);
+            assert!(left <= DAY + ttl && left > DAY + ttl - HOUR / 2, "{key}: {left:?}");
+        }
+    };
+    ok(fenced_set(store, "k", "lasting", 1)).await;
+    ok(fenced_get_shared::<String>(store, "k", 2)).await;
+    ok(fenced_set_ex(store, "k", "passing", HOUR, 3)).await;
+    assert!((HOUR / 2..=HOUR).contains(&time_left(&server, "k")));
+    go_a_day_after(HOUR);
+
+    // A TTL that was given some other way counts too.
+    server.run::<()>(&["EXPIRE", "k", "18000"]);
+    ok(fenced_get_shared::<String>(store, "k", 4)).await;
+    ok(fenced_set(store, "k", "kept", 5)).await;
+    go_a_day_after(5 * HOUR);
+
+    ok(fenced_set_ex(store, "k", "brief", ms(1), 6)).await;
+    until_gone(std::slice::from_ref(&server), "k").await;
+    assert_error!(fenced_set_ex(store, "k", "late", HOUR, 5).await, Error::Stale { newest: 6, .. });
+    assert_eq!(ok(fenced_get::<String>(store, "k", 7)).await, None);
+    go_a_day_after(Duration::ZERO);
+    assert_error!(fenced_set_ex(store, "k", "v", Duration::ZERO, 8).await, Error::Invalid(_));
+}
+
+#[tokio::test]
+async fn the_token_of_a_value_that_does_not_expire_stays_for_good() {
+    let server = Server::start();
+    let store = &mut connection(&server).await;
+    let token_lasts = || server.run::<i64>(&["PTTL", "k:__redlock:token"]) == -1;
+    ok(fenced_get::<String>(store, "k", 1)).await;
+    assert!(token_lasts());
+    for end_of_ttl in ["DEL", "PERSIST"] {
+        ok(fenced_set_ex(store, "k", "passing", HOUR, 1)).await;
+        assert!(!token_lasts());
+        server.run::<()>(&[end_of_ttl, "k"]);
+        ok(fenced_set(store, "k", "lasting", 1)).await;
+        assert!(token_lasts());
+    }
+}
+
 #[tokio::test]
 async fn a_store_key_of_another_type_is_an_error_and_is_left_alone() {
     let server = Server::start();
@@ -102,11 +153,12 @@ async fn compare_and_set_loses_no_update_among_rivals() {
 }
 
 /// What each helper says to `key`.
-async fn every_helper(server: &Server, key: &str) -> [redlock::Result<()>; 5] {
+async fn every_helper(server: &Server, key: &str) -> [redlock::Result<()>; 6] {
     let store = &mut connection(server).await;
     let present: Option<String> = server.try_run(&["GET", key]).unwrap_or_default();
     [
         fenced_set(store, key, "data", 1).await,
+        fenced_set_ex(store, key, "data", HOUR, 1).await,
         fenced_get::<String>(store, key, 1).await.map(drop),
         fenced_get_shared::<String>(store, key, 1).await.map(drop),
         compare_and_set(store, key, present.as_deref(), "data").await.map(drop),
@@ -159,6 +211,7 @@ async fn the_text_of_a_lock_is_stored_only_where_it_cannot_pass_for_one() {
     let text = value(&nodes[0], "r").unwrap();
     ok(fenced_set(store, "lasting", &text, 1)).await;
     assert_eq!(ok(fenced_get(store, "lasting", 1)).await, Some(text.clone()));
+    assert_error!(fenced_set_ex(store, "new", &text, HOUR, 1).await, Error::IsALock { .. });
     on_all(&nodes, &["SET", "expiring", "old", "EX", "3600"]);
     assert_error!(fenced_set(store, "expiring", &text, 1).await, Error::IsALock { .. });
     let swapped = compare_and_set(store, "expiring", Some("old"), &text).await;
@@ -249,6 +302,8 @@ async fn any_key_works_on_a_cluster_and_tokens_under_the_plain_names_are_honoure
         }
         assert_error!(fenced_set(store, key, 2, 9).await, Error::Stale { newest: 10, .. });
         assert!(ok(compare_and_set(store, key, Some(1), 2)).await);
+        ok(fenced_set_ex(store, key, 3, HOUR, 11)).await;
     }
     assert_eq!(server.keys("stock:42:__redlock:token:{*}").len(), 1);
+    assert!(time_left(server, &server.keys("stock:42:__redlock:token:{*}")[0]) > DAY);
 }
