@@ -15,6 +15,9 @@ use crate::quorum::Drift;
 use crate::settings::Settings;
 use crate::transport::targets;
 
+pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
+pub(crate) const LEAST_NODE_TIMEOUT: Duration = Duration::from_millis(2);
+
 /// Makes a [`Redlock`] with settings other than the defaults.
 ///
 /// ```
@@ -27,7 +30,7 @@ use crate::transport::targets;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
-    settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 impl Redlock {
@@ -181,8 +184,8 @@ impl Builder {
     /// # Errors
     /// [`Invalid`](crate::Error::Invalid) for a bad URL, a bad setting, or too few or many nodes.
     pub fn build(self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Redlock> {
+        self.check()?;
         let settings = self.settings;
-        check(&settings)?;
         let targets = targets(urls, &settings)?;
         let shared = Arc::new(Shared::new(settings, targets));
         if tokio::runtime::Handle::try_current().is_ok() {
@@ -191,34 +194,41 @@ impl Builder {
         }
         Ok(Redlock { shared })
     }
+
+    /// Checks the settings.
+    pub(crate) fn check(&self) -> Result<()> {
+        let settings = &self.settings;
+        let Settings { prefix, label, drift, backoff, .. } = settings;
+        require!(
+            prefix.len() <= MAX_NAME_BYTES,
+            "the prefix must be at most {MAX_NAME_BYTES} bytes"
+        );
+        require!(
+            label.len() <= MAX_LABEL_BYTES,
+            "the label must be at most {MAX_LABEL_BYTES} bytes"
+        );
+        require!(
+            (0.0..=0.5).contains(&drift.factor),
+            "the drift factor must be from 0 to 0.5, not {}",
+            drift.factor
+        );
+        for (name, value, least) in [
+            ("node_timeout", settings.node_timeout, LEAST_NODE_TIMEOUT),
+            ("connect_timeout", settings.connect_timeout, MILLISECOND),
+            ("outage_timeout", settings.outage_timeout, Duration::ZERO),
+            ("restart_delay", settings.restart_delay, Duration::ZERO),
+            ("the fixed part of drift", drift.fixed, Duration::ZERO),
+            ("the shortest back-off", backoff.0, MILLISECOND),
+            ("the longest back-off", backoff.1, backoff.0),
+        ] {
+            check_duration(name, value, least)?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder").field("prefix", &self.settings.prefix).finish_non_exhaustive()
     }
-}
-
-fn check(settings: &Settings) -> Result<()> {
-    let Settings { prefix, label, drift, backoff, .. } = settings;
-    require!(prefix.len() <= MAX_NAME_BYTES, "the prefix must be at most {MAX_NAME_BYTES} bytes");
-    require!(label.len() <= MAX_LABEL_BYTES, "the label must be at most {MAX_LABEL_BYTES} bytes");
-    require!(
-        (0.0..=0.5).contains(&drift.factor),
-        "the drift factor must be from 0 to 0.5, not {}",
-        drift.factor
-    );
-    let millisecond = Duration::from_millis(1);
-    for (name, value, least) in [
-        ("node_timeout", settings.node_timeout, 2 * millisecond),
-        ("connect_timeout", settings.connect_timeout, millisecond),
-        ("outage_timeout", settings.outage_timeout, Duration::ZERO),
-        ("restart_delay", settings.restart_delay, Duration::ZERO),
-        ("the fixed part of drift", drift.fixed, Duration::ZERO),
-        ("the shortest back-off", backoff.0, millisecond),
-        ("the longest back-off", backoff.1, backoff.0),
-    ] {
-        check_duration(name, value, least)?;
-    }
-    Ok(())
 }

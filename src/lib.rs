@@ -30,7 +30,7 @@
 //! | module | its job |
 //! |---|---|
 //! | `blocking`, `bin/redlock` | facades over the public API |
-//! | `builder`, `client`, `store` | the public API |
+//! | `builder`, `config`, `client`, `store`, `serialize` | the public API |
 //! | `locks` | the kinds of lock |
 //! | `wait`, `admin` | queueing and waking; status, list, break, and work on every prefix |
 //! | `lease` | acquire, renew, fence and release, the guard, and the client's task |
@@ -46,6 +46,7 @@ mod backoff;
 pub mod blocking;
 mod builder;
 mod client;
+pub mod config;
 mod credentials;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
@@ -62,6 +63,7 @@ mod locks;
 mod membership;
 mod quorum;
 mod round;
+mod serialize;
 mod settings;
 pub mod store;
 mod system;
@@ -80,6 +82,7 @@ pub use admin::{
 };
 pub use builder::Builder;
 pub use client::Redlock;
+pub use config::Config;
 pub use credentials::Credentials;
 pub use error::{Error, Loss, NodeProblem, Problem, Result};
 pub use holder::{Awaited, ClientId, Holder};
@@ -87,6 +90,8 @@ pub use keys::Mode;
 pub use lease::Guard;
 pub use locks::{Acquire, Owner, Permit, Semaphore};
 pub use membership::{Health, NodeHealth, NodeState};
+/// The version of the `redis` crate that [`store`] and [`Error::Store`] use.
+pub use redis;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 /// The version of rustls that [`Tls::config`] takes.

@@ -4,6 +4,7 @@ mod crowd;
 mod support;
 
 mod cluster;
+mod config;
 mod connecting;
 mod credentials;
 mod eviction;

@@ -1,15 +1,14 @@
 //! The command line, and the client that it describes.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
 use clap::error::ContextValue;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
-use redlock::limits::check_duration;
-use redlock::{Builder, ClientId, Credentials, Redlock, Tls};
+use redlock::config::parse_duration as duration;
+use redlock::{Builder, ClientId, Config, Redlock};
 
 use crate::exit::{self, Failure};
 
@@ -22,7 +21,7 @@ pub struct Args {
     #[command(subcommand)]
     pub action: Action,
     #[command(flatten)]
-    pub client: Client,
+    pub flags: Flags,
 }
 
 #[derive(Subcommand)]
@@ -140,64 +139,61 @@ pub struct Format {
     pub json: bool,
 }
 
+/// The library reads these values, and the variables that stand in for them.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Nodes")]
-pub struct Client {
+#[command(
+    next_help_heading = "Nodes (each is also a variable, like REDLOCK_NODES or REDLOCK_TLS_CA)"
+)]
+pub struct Flags {
     /// URLs (redis://, redis+sentinel://, redis+cluster://) or host:port, separated by commas, spaces or newlines
-    #[arg(long, global = true, env = "REDLOCK_NODES", hide_env_values = true)]
-    nodes: Option<String>,
+    #[arg(long, global = true)]
+    nodes: Option<OsString>,
     /// Goes before every key
-    #[arg(long, global = true, env = "REDLOCK_PREFIX")]
-    prefix: Option<String>,
+    #[arg(long, global = true)]
+    prefix: Option<OsString>,
     /// Shown to whoever asks who holds the lock
-    #[arg(long, global = true, env = "REDLOCK_LABEL")]
-    label: Option<String>,
+    #[arg(long, global = true)]
+    label: Option<OsString>,
     /// File with the nodes' password or token, which is read for every connection
-    #[arg(long, global = true, env = "REDLOCK_PASSWORD_FILE", value_name = "FILE")]
-    #[arg(hide_env_values = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     password_file: Option<PathBuf>,
     /// How long a node may be silent before it counts as down [default: 500ms]
-    #[arg(long, global = true, env = "REDLOCK_NODE_TIMEOUT", value_name = "D")]
-    #[arg(value_parser = duration)]
-    node_timeout: Option<Duration>,
+    #[arg(long, global = true, value_name = "D")]
+    node_timeout: Option<OsString>,
     /// How long a node's name may take to resolve [default: 5s]
-    #[arg(long, global = true, env = "REDLOCK_CONNECT_TIMEOUT", value_name = "D")]
-    #[arg(value_parser = duration)]
-    connect_timeout: Option<Duration>,
+    #[arg(long, global = true, value_name = "D")]
+    connect_timeout: Option<OsString>,
     /// How long to wait for a majority of nodes, while waiting for a holder [default: 5s]
-    #[arg(long, global = true, env = "REDLOCK_OUTAGE_TIMEOUT", value_name = "D")]
-    #[arg(value_parser = duration)]
-    outage_timeout: Option<Duration>,
+    #[arg(long, global = true, value_name = "D")]
+    outage_timeout: Option<OsString>,
     /// PEM file of the CAs, or the nodes' own certificates, to trust in place of the system's
-    #[arg(long, global = true, env = "REDLOCK_TLS_CA", value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// The name that the nodes' certificates must have, in place of their hosts
-    #[arg(long, global = true, env = "REDLOCK_TLS_SERVER_NAME", value_name = "NAME")]
-    tls_server_name: Option<String>,
+    #[arg(long, global = true, value_name = "NAME")]
+    tls_server_name: Option<OsString>,
     /// PEM file of a client certificate
-    #[arg(long, global = true, env = "REDLOCK_TLS_CERT", value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// PEM file of its key, unless that is in the certificate's file
-    #[arg(long, global = true, env = "REDLOCK_TLS_KEY", value_name = "FILE")]
-    #[arg(hide_env_values = true)]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// Grant nothing for this long after a majority has lost its data
-    #[arg(long, global = true, env = "REDLOCK_RESTART_DELAY", value_name = "D")]
-    #[arg(value_parser = duration)]
-    restart_delay: Option<Duration>,
+    #[arg(long, global = true, value_name = "D")]
+    restart_delay: Option<OsString>,
     /// Skip the 2 s pause before the first lock on empty nodes; only for tests
-    #[arg(long, global = true, env = "REDLOCK_ASSUME_NEW")]
-    #[arg(value_parser = BoolishValueParser::new())]
+    #[arg(long, global = true)]
     assume_new: bool,
     /// Let nodes vote even while they keep evicting keys, which can give two holders
-    #[arg(long, global = true, env = "REDLOCK_ALLOW_EVICTION")]
-    #[arg(value_parser = BoolishValueParser::new())]
+    #[arg(long, global = true)]
     allow_eviction: bool,
     /// Let nodes vote that refuse INFO, which can give two holders
-    #[arg(long, global = true, env = "REDLOCK_ALLOW_MISSING_INFO")]
-    #[arg(value_parser = BoolishValueParser::new())]
+    #[arg(long, global = true)]
     allow_missing_info: bool,
 }
+
+/// The settings from the flags and the environment.
+pub struct Client(Config);
 
 impl Args {
     /// Parses the process's arguments, or exits with help or a usage error.
@@ -222,111 +218,55 @@ impl Args {
     }
 }
 
+impl Flags {
+    /// A flag wins over its variable.
+    pub fn resolve(self) -> Result<Client, Failure> {
+        let on = |given: bool| given.then(|| "true".into());
+        let flags = [
+            ("--nodes", self.nodes),
+            ("--prefix", self.prefix),
+            ("--label", self.label),
+            ("--password-file", self.password_file.map(OsString::from)),
+            ("--node-timeout", self.node_timeout),
+            ("--connect-timeout", self.connect_timeout),
+            ("--outage-timeout", self.outage_timeout),
+            ("--tls-ca", self.tls_ca.map(OsString::from)),
+            ("--tls-server-name", self.tls_server_name),
+            ("--tls-cert", self.tls_cert.map(OsString::from)),
+            ("--tls-key", self.tls_key.map(OsString::from)),
+            ("--restart-delay", self.restart_delay),
+            ("--assume-new", on(self.assume_new)),
+            ("--allow-eviction", on(self.allow_eviction)),
+            ("--allow-missing-info", on(self.allow_missing_info)),
+        ];
+        let mut config = Config::default();
+        for (flag, value) in flags {
+            value.into_iter().try_for_each(|value| config.set(flag, value))?;
+        }
+        Ok(Client(config.or_env()?))
+    }
+}
+
 impl Client {
     pub fn prefix(&self) -> &str {
-        self.prefix.as_deref().unwrap_or_default()
+        self.0.prefix()
     }
 
     /// A client that locks and repairs.
     pub fn connect(&self) -> Result<Redlock, Failure> {
-        self.build(self.builder()?)
+        self.build(self.0.builder()?)
     }
 
     /// A client that changes nothing on any node.
     pub fn observer(&self) -> Result<Redlock, Failure> {
-        self.build(self.builder()?.read_only())
-    }
-
-    fn builder(&self) -> Result<Builder, Failure> {
-        let restart_delay = self.restart_delay.unwrap_or_default();
-        check_duration("--restart-delay", restart_delay, Duration::ZERO)?;
-        let mut builder = Redlock::builder()
-            .prefix(self.prefix())
-            .label(self.label.clone().unwrap_or_default())
-            .restart_delay(restart_delay)
-            .tls(self.tls()?);
-        if let Some(timeout) = self.node_timeout {
-            check_duration("--node-timeout", timeout, Duration::from_millis(2))?;
-            builder = builder.node_timeout(timeout);
-        }
-        if let Some(timeout) = self.connect_timeout {
-            check_duration("--connect-timeout", timeout, Duration::from_millis(1))?;
-            builder = builder.connect_timeout(timeout);
-        }
-        if let Some(timeout) = self.outage_timeout {
-            check_duration("--outage-timeout", timeout, Duration::ZERO)?;
-            builder = builder.outage_timeout(timeout);
-        }
-        if let Some(path) = self.password_file.clone() {
-            let first = read_password(&path).map_err(Failure::usage)?;
-            // A pipe, such as the shell makes of <(command), can be read only once.
-            let is_file = path.is_file();
-            builder = builder.credentials(move |_| {
-                std::future::ready(if is_file { read_password(&path) } else { Ok(first.clone()) })
-            });
-        }
-        if self.assume_new {
-            builder = builder.assume_new();
-        }
-        if self.allow_eviction {
-            builder = builder.allow_eviction();
-        }
-        if self.allow_missing_info {
-            builder = builder.allow_missing_info();
-        }
-        Ok(builder)
-    }
-
-    fn tls(&self) -> Result<Tls, Failure> {
-        // The error leaves out the path, where someone may have put the key itself.
-        let read = |flag: &str, path: &Path| {
-            std::fs::read(path)
-                .map_err(|error| Failure::usage(format!("cannot read the {flag} file: {error}")))
-        };
-        let mut tls = Tls::default();
-        if let Some(ca) = &self.tls_ca {
-            tls = tls.ca(read("--tls-ca", ca)?);
-        }
-        if let Some(name) = &self.tls_server_name {
-            tls = tls.server_name(name);
-        }
-        match (&self.tls_cert, &self.tls_key) {
-            (None, None) => Ok(tls),
-            (None, Some(_)) => Err(Failure::usage("--tls-key needs --tls-cert")),
-            (Some(cert), key) => Ok(tls.client_certificate(
-                read("--tls-cert", cert)?,
-                read("--tls-key", key.as_ref().unwrap_or(cert))?,
-            )),
-        }
+        self.build(self.0.builder()?.read_only())
     }
 
     fn build(&self, builder: Builder) -> Result<Redlock, Failure> {
-        let list = self.nodes.as_deref().unwrap_or_default();
-        builder.build([list]).map_err(|error| {
-            match list.trim_matches([',', ' ', '\t', '\r', '\n']) {
-                "" => Failure::usage(format!(
-                    "{error}; give --nodes or REDLOCK_NODES, such as a:6379,b:6379,c:6379"
-                )),
-                _ => error.into(),
-            }
-        })
+        let hint =
+            "no nodes are given; give --nodes or REDLOCK_NODES, such as a:6379,b:6379,c:6379";
+        Ok(builder.build(self.0.nodes().map_err(|_| Failure::usage(hint))?)?)
     }
-}
-
-/// The first line of a file. The error leaves out the path, which may be the password itself.
-fn read_password(path: &Path) -> Result<Credentials, String> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| format!("cannot read the --password-file: {error}"))?;
-    let line = text.trim_start_matches('\u{feff}').lines().next().filter(|line| !line.is_empty());
-    line.map(Credentials::new).ok_or_else(|| "the --password-file is empty".into())
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    duration.ok_or("expected a duration such as 30s, 500ms, '1m 30s' or a number of seconds")
 }
 
 /// Takes the id with the comma that follows it in messages, too.
@@ -342,21 +282,5 @@ fn resource(text: &str) -> Result<String, &'static str> {
             Err("this is a node; put the whole of --nodes in quotes, or use commas")
         }
         _ => Ok(text.into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_take_units_and_a_bare_number_is_seconds() {
-        let good = [("30s", 30_000), ("1m 30s", 90_000), ("2", 2000), ("0.25", 250), ("5ms", 5)];
-        for (text, millis) in good {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["", "-1", "nan", "inf", "1e99", "soon", "5 parsecs"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redlock::{Access, Awaited, Health, NodeHealth, NodeState, PrefixHealth, Problem, Survey};
+use redlock::{Access, Health, NodeHealth, NodeState, PrefixHealth, Problem, Survey};
 use serde_json::{Value, json};
 
 use crate::args::{Client, Format};
@@ -97,15 +97,12 @@ impl<'a> Checkup<'a> {
     }
 
     fn json(&self) -> Value {
-        json!({
-            "address": self.node.address,
-            "server": self.node.server,
-            "state": self.state(),
-            "latency_ms": self.node.latency.map(|latency| latency.as_micros() as f64 / 1000.0),
-            "clock_offset_ms": self.node.clock_offset_micros.map(|offset| offset as f64 / 1000.0),
-            "problems": self.problems,
-            "warnings": self.warnings,
-        })
+        let mut json = json!(self.node);
+        json["state"] = self.state().into();
+        json["problem"] = json!(self.node.problem.as_ref().map(words::problem));
+        json["problems"] = json!(self.problems);
+        json["warnings"] = json!(self.warnings);
+        json
     }
 }
 
@@ -198,22 +195,14 @@ impl<'a> Report<'a> {
     }
 
     fn json(&self) -> Value {
-        let awaited = |Awaited { client, holder, time_left, .. }: &Awaited| {
-            json!({
-                "client": client.to_string(),
-                "holder": { "host": holder.host, "pid": holder.pid, "label": holder.label },
-                "time_left_ms": time_left.as_millis() as u64,
-            })
-        };
-        json!({
-            "healthy": self.is_healthy(),
-            "voting": self.voting(),
-            "majority": self.health.majority,
-            "spare": self.margin(),
-            "recovering": self.checkups.iter().any(Checkup::is_recovering),
-            "awaited": self.health.awaited.iter().map(awaited).collect::<Value>(),
-            "nodes": self.checkups.iter().map(Checkup::json).collect::<Value>(),
-        })
+        // New nodes count as voting here, since the first lock sets them up.
+        let mut json = json!(self.health);
+        json["voting"] = self.voting().into();
+        json["spare"] = self.margin().into();
+        json["healthy"] = self.is_healthy().into();
+        json["recovering"] = self.checkups.iter().any(Checkup::is_recovering).into();
+        json["nodes"] = self.checkups.iter().map(Checkup::json).collect();
+        json
     }
 }
 

@@ -1,6 +1,6 @@
 //! `status` and `list`.
 
-use redlock::{Holder, KeyState, LeaseInfo, Mode, NodeView, Redlock, ResourceState, Status};
+use redlock::{Holder, KeyState, LeaseInfo, Mode, NodeView, Redlock, Status};
 use serde_json::{Value, json};
 
 use crate::args::Format;
@@ -78,53 +78,13 @@ fn sign(node: &NodeView, holder: &Holder) -> char {
     }
 }
 
+/// The library's JSON, with each problem in the command's words.
 fn status_json(status: &Status) -> Value {
-    let state = match status.state() {
-        ResourceState::Held => "held",
-        ResourceState::Free => "free",
-        ResourceState::Data => "data",
-        ResourceState::Foreign => "foreign",
-    };
-    json!({
-        "resource": status.resource,
-        "state": state,
-        "leases": status.leases.iter().map(lease_json).collect::<Value>(),
-        "waiters": status.waiters.iter().map(holder_json).collect::<Value>(),
-        "nodes": status.nodes.iter().map(node_json).collect::<Value>(),
-    })
-}
-
-fn holder_json(holder: &Holder) -> Value {
-    json!({ "host": holder.host, "pid": holder.pid, "label": holder.label })
-}
-
-fn lease_json(lease: &LeaseInfo) -> Value {
-    let (mode, permits) = match lease.mode {
-        Mode::Permit(permits) => ("permit".into(), Some(permits)),
-        _ => (mode(lease), None),
-    };
-    json!({
-        "holder": holder_json(&lease.holder),
-        "mode": mode,
-        "permits": permits,
-        "time_left_ms": lease.time_left.as_millis(),
-        "nodes": lease.nodes,
-    })
-}
-
-fn node_json(node: &NodeView) -> Value {
-    let (state, holders, time_left, problem) = match &node.state {
-        KeyState::Locked { holders, time_left } => ("held", &holders[..], Some(time_left), None),
-        KeyState::Foreign { time_left } => ("foreign", &[][..], Some(time_left), None),
-        KeyState::Data => ("data", &[][..], None, None),
-        KeyState::Unknown(problem) => ("unknown", &[][..], None, Some(words::problem(problem))),
-        _ => ("free", &[][..], None, None),
-    };
-    json!({
-        "address": node.address,
-        "state": state,
-        "holders": holders.iter().map(holder_json).collect::<Value>(),
-        "time_left_ms": time_left.map(|left| left.as_millis()),
-        "problem": problem,
-    })
+    let mut json = json!(status);
+    for (index, node) in status.nodes.iter().enumerate() {
+        if let KeyState::Unknown(problem) = &node.state {
+            json["nodes"][index]["problem"] = words::problem(problem).into();
+        }
+    }
+    json
 }

@@ -25,7 +25,8 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(Failure::report)
 }
 
-async fn act(Args { client, action }: Args) -> Outcome {
+async fn act(Args { flags, action }: Args) -> Outcome {
+    let client = flags.resolve()?;
     match action {
         #[cfg(unix)]
         Action::Run(job) => run::run(&client, &job).await,

@@ -59,3 +59,19 @@ fn the_timeouts_are_flags() {
         run(&format!("{flag} 0")).is(2, flag);
     }
 }
+
+#[test]
+fn an_empty_variable_is_unset_and_a_flag_wins_over_a_variable() {
+    let nodes = Nodes::start(1);
+    let run = |words: &str, variables: &[(&str, &str)]| {
+        let mut command = with_nodes(&nodes.urls(), REDLOCK);
+        Running::start(command.envs(variables.iter().copied()).args(words.split(' '))).finish()
+    };
+    let empty = ["REDLOCK_NODE_TIMEOUT", "REDLOCK_TLS_CA", "REDLOCK_ALLOW_EVICTION"];
+    run("run r -- true", &empty.map(|name| (name, ""))).is(0, "");
+    run("list", &[("REDLOCK_NODES", "")]).is(2, "give --nodes or REDLOCK_NODES");
+    let set = [("REDLOCK_NODE_TIMEOUT", "soon"), ("REDLOCK_PREFIX", "app:")];
+    run("list", &set).is(2, "REDLOCK_NODE_TIMEOUT must be");
+    run("run --node-timeout 2s --prefix= --hold-at-least 1h r -- true", &set).is(0, "");
+    assert_eq!(nodes[0].keys("r"), ["r"]);
+}
