@@ -14,7 +14,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broken, Builder, Health, RepairProgress, Result, Status, Survey};
+use crate::{Broken, Builder, Handle, Health, RepairProgress, Result, Status, Survey};
 
 /// Runs calls for a client and all that it gave out. It goes last of them, and its drop waits until
 /// their releases are out, so that a program which simply returns from `main` leaves no key behind.
@@ -96,6 +96,7 @@ impl Redlock {
         read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
         read_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         try_read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        resume(handle: &Handle, ttl: Duration) -> Acquire;
     }
 
     blocking! { "Redlock":
@@ -137,6 +138,7 @@ impl Owner {
     requests! { "Owner":
         lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
         try_lock(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        resume(handle: &Handle, ttl: Duration) -> Acquire;
     }
 }
 
@@ -151,6 +153,7 @@ impl Semaphore {
     requests! { "Semaphore":
         acquire(ttl: Duration) -> Acquire<crate::Permit>;
         try_acquire(ttl: Duration) -> Acquire<crate::Permit>;
+        resume(handle: &Handle, ttl: Duration) -> Acquire<crate::Permit>;
     }
 }
 
@@ -163,6 +166,11 @@ pub struct Acquire<T = crate::Guard> {
 }
 
 impl<T: 'static> Acquire<T> {
+    /// See [`crate::Acquire::label`].
+    pub fn label(self, label: impl AsRef<str>) -> Self {
+        Self { inner: self.inner.label(label), ..self }
+    }
+
     /// See [`crate::Acquire::fixed`].
     pub fn fixed(self) -> Self {
         Self { inner: self.inner.fixed(), ..self }
@@ -222,6 +230,16 @@ impl Guard {
         self.inner.validity()
     }
 
+    /// See [`crate::Guard::resources`].
+    pub fn resources(&self) -> Vec<String> {
+        self.inner.resources()
+    }
+
+    /// See [`crate::Guard::loss`].
+    pub fn loss(&self) -> Option<crate::Loss> {
+        self.inner.loss()
+    }
+
     blocking! { "Guard":
         extend(ttl: Duration) -> Result<()>;
         fencing_token() -> Result<u64>;
@@ -231,6 +249,11 @@ impl Guard {
     /// Blocks on [`crate::Guard::release`].
     pub fn release(self) -> Result<()> {
         self.runtime.block_on(self.inner.release())
+    }
+
+    /// Blocks on [`crate::Guard::detach`].
+    pub fn detach(self, ttl: Duration) -> Result<Handle> {
+        self.runtime.block_on(self.inner.detach(ttl))
     }
 }
 
@@ -251,6 +274,11 @@ impl Permit {
     /// Blocks on [`crate::Permit::release`].
     pub fn release(self) -> Result<()> {
         self.guard.release()
+    }
+
+    /// Blocks on [`crate::Permit::detach`].
+    pub fn detach(self, ttl: Duration) -> Result<Handle> {
+        self.guard.detach(ttl)
     }
 }
 

@@ -9,7 +9,7 @@ use futures::{FutureExt, TryFutureExt};
 use crate::client::Redlock;
 use crate::credentials::Credentials;
 use crate::error::{Result, require};
-use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, check_duration};
+use crate::limits::{MAX_NAME_BYTES, check_duration, check_label};
 use crate::locks::Shared;
 use crate::quorum::Drift;
 use crate::settings::Settings;
@@ -203,10 +203,7 @@ impl Builder {
             prefix.len() <= MAX_NAME_BYTES,
             "the prefix must be at most {MAX_NAME_BYTES} bytes"
         );
-        require!(
-            label.len() <= MAX_LABEL_BYTES,
-            "the label must be at most {MAX_LABEL_BYTES} bytes"
-        );
+        check_label(label)?;
         require!(
             (0.0..=0.5).contains(&drift.factor),
             "the drift factor must be from 0 to 0.5, not {}",

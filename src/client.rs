@@ -8,7 +8,7 @@ use crate::admin::{self, Broken, Freeing, Prefixes, RepairProgress, Status, Surv
 use crate::error::{Result, require};
 use crate::holder::{ClientId, Holder};
 use crate::keys::Mode;
-use crate::lease::{Guard, Leases};
+use crate::lease::{Guard, Handle, Leases};
 use crate::locks::{Acquire, Owner, Semaphore, Shared};
 use crate::membership::{Health, Nodes};
 
@@ -121,6 +121,24 @@ impl Redlock {
     /// resource or is waiting for it.
     pub fn try_read(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
         self.read(resource, ttl).wait_at_most(Duration::ZERO)
+    }
+
+    /// Takes up a lock of any kind that was [detached](Guard::detach), in this process or another. The
+    /// resource is never free in between. The lease renews itself, takes the modifiers of
+    /// [`Acquire`], and gets a new, higher fencing token.
+    ///
+    /// Of callers that resume one handle, exactly one succeeds. To keep a permit's slot or an owner's
+    /// right to re-enter, use [`Semaphore::resume`] or [`Owner::resume`].
+    ///
+    /// # Errors
+    /// [`Lost`](crate::Error::Lost) if the handle has expired, was broken or has been used; whoever
+    /// holds the resource by then is not affected. [`Invalid`](crate::Error::Invalid) if it is of
+    /// another prefix. Otherwise those of [`Acquire`], after which the handle is worth another try.
+    ///
+    /// # Cancel safety
+    /// Cancelling either leaves the handle as it was, or uses it up and releases the lock.
+    pub fn resume(&self, handle: &Handle, ttl: Duration) -> Acquire {
+        Acquire::resume(&self.shared, (handle, Ok(())), ttl, |guard, _| guard)
     }
 
     /// A new identity for reentrant locks.

@@ -175,6 +175,9 @@ pub enum Loss {
     /// The guard was inherited through `fork`. The lease stays the parent process's.
     #[error("it belongs to the process from which this one was forked")]
     Forked,
+    /// The [`Handle`](crate::Handle) has already been resumed.
+    #[error("its handle has already been used")]
+    Resumed,
 }
 
 /// A node that did not vote, and why.

@@ -1,5 +1,6 @@
 //! The names of keys, and the text of tokens and tickets. `docs/keys.md` describes the format.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::error::{Result, require};
@@ -47,7 +48,7 @@ pub(crate) struct Entry<'a> {
     pub mode: Mode,
     pub form: Form,
     pub id: &'a str,
-    holder: &'a str,
+    pub holder: &'a str,
 }
 
 impl Entry<'_> {
@@ -94,6 +95,13 @@ impl Names {
         &self.holder
     }
 
+    /// The same, with `label` in place of the client's.
+    pub fn holder_with(&self, label: Option<&str>) -> Cow<'_, str> {
+        let Some(label) = label else { return Cow::Borrowed(&self.holder) };
+        let (process, _) = self.holder.split_once('/').unwrap_or_default();
+        Cow::Owned(format!("{process}/{label}"))
+    }
+
     /// The name of the resource behind a key.
     pub fn resource(&self, key: &str) -> String {
         key.strip_prefix(&self.prefix).unwrap_or(key).to_owned()
@@ -109,8 +117,20 @@ impl Names {
         self.own_key(&format!("slot:{slot}:{semaphore}"))
     }
 
+    /// The number of the slot, if `key` is one.
+    pub fn slot_of(&self, key: &str) -> Option<usize> {
+        key.strip_prefix(&self.own)?.strip_prefix("slot:")?.split_once(':')?.0.parse().ok()
+    }
+
     /// The text of a token or a ticket of this process.
     pub fn entry(&self, mode: Mode, form: Form, id: u128) -> Box<str> {
+        let mut buffer = uuid::Uuid::encode_buffer();
+        let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut buffer);
+        self.text(mode, form, id, &self.holder)
+    }
+
+    /// The text of any token or ticket.
+    pub fn text(&self, mode: Mode, form: Form, id: &str, holder: &str) -> Box<str> {
         let permits;
         let mode = match mode {
             Mode::Exclusive => "x",
@@ -121,9 +141,7 @@ impl Names {
             }
         };
         let form = if form == Form::Token { ":" } else { "?" };
-        let mut buffer = uuid::Uuid::encode_buffer();
-        let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut buffer);
-        [&self.tag, mode, form, id, ":", &self.holder].concat().into()
+        [&self.tag, mode, form, id, ":", holder].concat().into()
     }
 
     /// The entry that forbids renewing the token `id`. It has a reader's form, so that any number

@@ -87,7 +87,7 @@ pub use credentials::Credentials;
 pub use error::{Error, Loss, NodeProblem, Problem, Result};
 pub use holder::{Awaited, ClientId, Holder};
 pub use keys::Mode;
-pub use lease::Guard;
+pub use lease::{Guard, Handle};
 pub use locks::{Acquire, Owner, Permit, Semaphore};
 pub use membership::{Health, NodeHealth, NodeState};
 /// The version of the `redis` crate that [`store`] and [`Error::Store`] use.

@@ -22,6 +22,11 @@ pub const MAX_PENDING: usize = 250_000;
 /// is dropped at once.
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 
+pub(crate) fn check_label(label: &str) -> Result<()> {
+    require!(label.len() <= MAX_LABEL_BYTES, "the label must be at most {MAX_LABEL_BYTES} bytes");
+    Ok(())
+}
+
 /// Checks the duration in a setting. A program that takes settings from its own users can give the
 /// `name` that they know it by.
 ///

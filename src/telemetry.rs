@@ -41,6 +41,7 @@ pub(crate) fn lost(reason: Loss) {
             Loss::Gone => "gone",
             Loss::Broken => "broken",
             Loss::Forked => "forked",
+            Loss::Resumed => "resumed",
         };
         metrics::counter!("redlock_losses_total", "reason" => reason).increment(1);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::status::{KeyState, LeaseInfo, PAGE, column, describe};
 use crate::error::{Error, Result, require};
 use crate::keys::{Form, Key, Mode, key};
-use crate::lease::Leases;
+use crate::lease::{Leases, Origin, TokenId};
 use crate::limits::MAX_PERMITS;
 use crate::membership::{Answers, Copies, Found, Nodes, View, copies};
 use crate::quorum::Verdict;
@@ -39,6 +39,32 @@ struct Token {
     text: String,
     id: String,
     left: Duration,
+}
+
+impl Token {
+    /// Whether it is one of `tokens`, or one that detaching or resuming has made of them.
+    fn descends_from(&self, tokens: &Lineage) -> bool {
+        let passed = TokenId::parse(&self.id).filter(|id| id.origin != Origin::Acquired);
+        tokens.ids.contains(&self.id) || passed.is_some_and(|id| tokens.starts.contains(&id.since))
+    }
+}
+
+/// The ids of some tokens, and the times at which their leases began.
+#[derive(Default)]
+struct Lineage {
+    ids: BTreeSet<String>,
+    starts: BTreeSet<u64>,
+}
+
+impl Lineage {
+    /// Says whether any of `tokens` is new.
+    fn add(&mut self, tokens: &[Token]) -> bool {
+        let known = self.ids.len();
+        self.ids.extend(tokens.iter().map(|token| token.id.clone()));
+        self.starts
+            .extend(tokens.iter().filter_map(|token| Some(TokenId::parse(&token.id)?.since)));
+        self.ids.len() > known
+    }
 }
 
 fn tokens_in(nodes: &Nodes, keys: &[Key], answers: &Answers<Vec<Vec<Found>>>) -> Vec<Token> {
@@ -97,22 +123,21 @@ pub(crate) async fn break_leases(
     let mut tokens = read_tokens(nodes, &slots).await?;
     tokens.extend(tokens_in(nodes, &keys, &answers));
     let keys = [&slots[..], &keys].concat();
-    let ids: BTreeSet<&str> = tokens.iter().map(|token| &*token.id).collect();
-    let longest = |found: &[Token]| {
-        let ours = found.iter().filter(|token| ids.contains(&*token.id));
-        ours.map(|token| token.left).max().unwrap_or_default()
-    };
+    let longest =
+        |tokens: &[Token]| tokens.iter().map(|token| token.left).max().unwrap_or_default();
 
-    let (mut covered, mut free_in) = (Duration::ZERO, longest(&tokens));
-    // A holder may have lengthened its lease just before the tombstone landed.
-    while free_in > covered {
-        covered = free_in + TOMBSTONE_MARGIN;
+    let (mut broken, mut covered) = (Lineage::default(), Duration::ZERO);
+    // A holder may have lengthened, detached or resumed its lease just before the tombstone landed.
+    while broken.add(&tokens) || longest(&tokens) > covered {
+        covered = longest(&tokens) + TOMBSTONE_MARGIN;
         let ttl = nodes.settings.drift.ttl_for(covered);
         let tombstones: Vec<_> =
-            ids.iter().map(|id| (names.own_key("broken"), names.tombstone(id))).collect();
+            broken.ids.iter().map(|id| (names.own_key("broken"), names.tombstone(id))).collect();
         insist(client, deadline, &tombstones, Change::Put(ttl)).await?;
-        free_in = longest(&read_tokens(nodes, &keys).await?);
+        tokens = read_tokens(nodes, &keys).await?;
+        tokens.retain(|token| token.descends_from(&broken));
     }
+    let mut free_in = longest(&tokens);
     if freeing == Freeing::Now {
         let entries: Vec<_> =
             tokens.into_iter().map(|token| (token.key, token.text.into())).collect();

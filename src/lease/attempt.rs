@@ -12,7 +12,7 @@ use super::request::Request;
 use super::state::Turn;
 use super::ticket::Ticket;
 use crate::error::{Error, Result};
-use crate::keys::{Form, Key, Mode};
+use crate::keys::{Key, Mode};
 use crate::membership::{Nodes, View};
 use crate::quorum::Verdict;
 use crate::round::{Outcome, Round, Token};
@@ -113,8 +113,7 @@ pub(crate) async fn attempt<'a>(
             sent = nodes.now();
             attempt.turn.epoch = nodes.cover(view, sent + terms.ttl);
         }
-        let text = nodes.names.entry(request.mode, Form::Token, nodes.settings.env.random());
-        let token = view.new_token(key.clone(), text);
+        let token = view.new_token(key.clone(), leases.draw_token(view, request, sent));
         let ticket = match approach {
             Approach::Plain => None,
             Approach::InTurn { tickets } => tickets.get(position).cloned().flatten(),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 
 use super::attempt::Attempt;
 use super::engine::Engine;
+use super::handle::Handle;
 use super::held::Lease;
 use super::request::{Terms, check_ttl};
 use super::rounds::Release;
@@ -79,8 +79,9 @@ impl Guard {
     ) -> Result<Self> {
         let (covered, now) = {
             let (mut state, now) = lease.held(&engine)?;
-            if state.guards == 0 {
-                return Err(lease.error(&engine, Loss::Gone)); // It is parked for another task.
+            // It is parked for another task, or on its way to a handle.
+            if state.guards == 0 || state.detaching {
+                return Err(lease.error(&engine, Loss::Gone));
             }
             let covered = terms.at_least.is_zero() && state.renewers > 0 && state.ttl >= terms.ttl;
             state.guards += 1;
@@ -131,6 +132,19 @@ impl Guard {
         self.left().err().unwrap_or_else(|| self.lease.error(&self.engine, Loss::HeldTooLong))
     }
 
+    /// The resources that it locks, in order. For a permit, that is the semaphore's name.
+    pub fn resources(&self) -> Vec<String> {
+        self.lease.resources(&self.engine).collect()
+    }
+
+    /// Why the lock was lost, or `None` while it has validity.
+    pub fn loss(&self) -> Option<Loss> {
+        match self.left() {
+            Err(Error::Lost { reason, .. }) => Some(reason),
+            _ => None,
+        }
+    }
+
     /// How long the lock is certain to stay this guard's, even if no node is ever heard from again.
     ///
     /// It counts down, rises with each renewal, and is zero for good once the lock is lost. It
@@ -157,6 +171,7 @@ impl Guard {
     }
 
     /// Resolves when the lock is lost, and no later than the end of its validity.
+    /// [`loss`](Self::loss) then says why.
     ///
     /// # Cancel safety
     /// It can be cancelled and called again at will.
@@ -165,7 +180,7 @@ impl Guard {
         if engine.is_inherited() {
             return;
         }
-        let has_timers = Handle::try_current().is_ok();
+        let has_timers = tokio::runtime::Handle::try_current().is_ok();
         loop {
             let ended = lease.changed.notified();
             let Ok(left) = self.left() else { return };
@@ -227,6 +242,45 @@ impl Guard {
             self.lease.confirm(&self.engine, release).await?;
         }
         left.map(drop)
+    }
+
+    /// Gives up the guard but not the lock, which stays for `ttl` with nobody renewing it. Any
+    /// process can [`resume`](crate::Redlock::resume) the handle in that time.
+    ///
+    /// `ttl` may be shorter or longer than the lease's own. What is left of `hold_at_least`
+    /// lengthens it, and `hold_at_most` ends with the guard. If a majority of the nodes loses its
+    /// data, a detached lock survives only if some node still has it.
+    ///
+    /// ```no_run
+    /// # async fn example(redlock: redlock::Redlock, ttl: std::time::Duration) -> redlock::Result<()> {
+    /// let guard = redlock.lock("order:7", ttl).await?;
+    /// let text = guard.detach(ttl * 10).await?.to_string();
+    /// // In another process:
+    /// let guard = redlock.resume(&text.parse()?, ttl).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](Error::Lost) if the lease has ended. [`NoQuorum`](Error::NoQuorum) after the
+    /// [outage timeout](crate::Builder::outage_timeout). [`Invalid`](Error::Invalid) for a bad `ttl`,
+    /// or while its [`Owner`](crate::Owner) has other guards on the lock. The guard is then dropped.
+    ///
+    /// # Cancel safety
+    /// Cancelling releases the lock, like dropping the guard.
+    pub async fn detach(mut self, ttl: Duration) -> Result<Handle> {
+        let (engine, lease) = (self.engine.clone(), self.lease.clone());
+        check_ttl(ttl, &engine.nodes.settings.drift)?;
+        self.left()?;
+        engine.enter()?;
+        let detached = lease.detach(&engine, ttl).await?;
+        if let Some(release) = self.leave() {
+            match lease.confirm(&engine, release).await {
+                // The nodes are sent the release when they return.
+                Ok(()) | Err(Error::NoQuorum { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(detached.keep())
     }
 }
 

@@ -17,7 +17,7 @@ use crate::keys::Mode;
 impl Request {
     /// Whether its lease may be passed on, and may be one that is.
     pub fn shares_turns(&self) -> bool {
-        self.mode == Mode::Exclusive && self.terms.at_least.is_zero()
+        self.mode == Mode::Exclusive && self.terms.at_least.is_zero() && self.label.is_none()
     }
 }
 

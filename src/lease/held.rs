@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Notify, OnceCell};
 
 use super::commands::{Leave, Step};
+use super::id::NodeClock;
 use super::request::Terms;
 use super::schedule::Schedule;
 use super::state::{Phase, State, Turn};
@@ -31,12 +32,14 @@ pub(crate) struct Leases {
     pub(super) schedule: Schedule<Arc<Lease>>,
     /// Set while renewals are running late. It orders nothing else.
     pub(super) overloaded: AtomicBool,
+    pub(super) clock: NodeClock,
 }
 
 impl Leases {
     pub(super) fn new(nodes: Nodes) -> Self {
-        let (tickets, acquiring, renewing, fencing, overloaded) = Default::default();
-        Self { nodes, tickets, acquiring, renewing, fencing, schedule: Schedule::new(), overloaded }
+        let (tickets, acquiring, renewing, fencing, overloaded, clock) = Default::default();
+        let schedule = Schedule::new();
+        Self { nodes, tickets, acquiring, renewing, fencing, schedule, overloaded, clock }
     }
 
     /// Takes `ticket` out of the queue on the voters of `view`.
@@ -157,11 +160,15 @@ impl Lease {
         self.parts.iter().map(|part| part.let_go(nodes, view, linger_until)).collect()
     }
 
-    pub(super) fn resource(&self, leases: &Leases) -> String {
+    /// The names of its resources, in order.
+    pub(super) fn resources(&self, leases: &Leases) -> impl Iterator<Item = String> {
         let names = &leases.nodes.names;
-        let mut keys = self.parts.iter().map(|part| &part.token.key);
-        let key = keys.find(|key| !key.starts_with(&names.own));
-        key.map(|key| names.resource(key)).unwrap_or_default()
+        let keys = self.parts.iter().map(|part| &part.token.key);
+        keys.filter(|key| !key.starts_with(&names.own)).map(|key| names.resource(key))
+    }
+
+    pub(super) fn resource(&self, leases: &Leases) -> String {
+        self.resources(leases).next().unwrap_or_default()
     }
 
     pub(super) fn error(&self, leases: &Leases, reason: Loss) -> Error {

@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -20,6 +21,8 @@ pub(crate) struct Request {
     pub keys: SmallVec<[Key; 1]>,
     pub mode: Mode,
     pub terms: Terms,
+    /// What its tokens have in place of the client's label.
+    pub label: Option<Arc<str>>,
     /// When the caller began to wait, and how long it waits for a holder.
     pub arrival: Moment,
     pub patience: Duration,

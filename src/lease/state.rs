@@ -50,6 +50,8 @@ pub(super) struct State {
     pub renewers: usize,
     /// Another task of this client waits to have it next.
     pub wanted: bool,
+    /// It is going to a handle, so no other guard or task may have it.
+    pub detaching: bool,
     /// From `hold_at_most`, or the end of the turn once it is parked.
     pub cap: Moment,
     /// From `hold_at_least`.
@@ -77,6 +79,7 @@ impl State {
             guards: 1,
             renewers: usize::from(terms.renew),
             wanted: false,
+            detaching: false,
             cap: terms.cap(granted),
             linger_until: granted + terms.at_least,
             slot: None,
@@ -105,7 +108,7 @@ impl State {
     /// Parks a lease whose last guard has gone, if the next task can have it.
     pub fn park(&mut self, turn: &Turn, now: Moment) -> bool {
         let as_granted = self.linger_until <= now && self.valid_until <= now + self.ttl;
-        let sound = self.phase == Phase::Held && !self.in_doubt;
+        let sound = self.phase == Phase::Held && !self.in_doubt && !self.detaching;
         let parks = self.wanted && now < turn.ends && as_granted && sound;
         if parks {
             // The upkeep then releases it, should the next task never run.

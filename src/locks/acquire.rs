@@ -13,7 +13,7 @@ use super::shared::{Client, Shared};
 use crate::error::{Error, Result, require};
 use crate::keys::{Key, Mode, key};
 use crate::lease::{Guard, Request, Terms};
-use crate::limits::{MAX_NAMES, MAX_PENDING};
+use crate::limits::{MAX_NAMES, MAX_PENDING, check_label};
 use crate::membership::Nodes;
 use crate::time::Moment;
 
@@ -50,6 +50,7 @@ impl<T: 'static> Acquire<T> {
             keys,
             mode,
             terms: Terms::new(ttl),
+            label: None,
             arrival: Moment::ORIGIN,
             patience: Duration::MAX,
         });
@@ -62,6 +63,19 @@ impl<T: 'static> Acquire<T> {
             change(request);
         }
         self
+    }
+
+    /// Makes it fail as `check` did, if that failed.
+    pub(super) fn unless(self, check: Result<()>) -> Self {
+        Self { request: check.and(self.request), ..self }
+    }
+
+    /// Shows `label` to whoever asks who holds the lock, in place of the
+    /// [client's](crate::Builder::label): a leader's address, say, or the id of a request. It has at
+    /// most 128 bytes.
+    pub fn label(self, label: impl AsRef<str>) -> Self {
+        let label = label.as_ref();
+        self.unless(check_label(label)).change(|request| request.label = Some(label.into()))
     }
 
     /// Turns renewal off: the lease ends after its TTL, unless it is [extended](Guard::extend).

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod owner;
+mod resume;
 mod semaphore;
 mod shared;
 

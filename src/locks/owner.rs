@@ -10,10 +10,10 @@ use tokio::sync::Notify;
 
 use super::acquire::Acquire;
 use super::shared::{Client, Shared};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::fork::PerProcess;
 use crate::keys::{Key, Mode};
-use crate::lease::{Guard, Lease, Request};
+use crate::lease::{Guard, Handle, Lease, Request};
 
 /// An owner's dealings with one resource.
 #[derive(Default)]
@@ -78,6 +78,16 @@ impl Owner {
         self.lock(resource, ttl).wait_at_most(Duration::ZERO)
     }
 
+    /// Like [`Redlock::resume`](crate::Redlock::resume), for an exclusive lock on one resource, which
+    /// this owner can then take again.
+    pub fn resume(&self, handle: &Handle, ttl: Duration) -> Acquire {
+        let owner = self.clone();
+        Acquire::resume(&self.shared, (handle, check_handle(handle)), ttl, move |guard, request| {
+            owner.resource(&request.keys[0]).share(&guard);
+            guard
+        })
+    }
+
     fn resource(&self, key: &Key) -> Arc<Resource> {
         let Resources { by_key, sweep_at } =
             &mut *self.resources.get_or_init(Mutex::default).lock();
@@ -113,10 +123,23 @@ impl Resource {
     async fn acquire(&self, client: &Client, request: &Request) -> Result<Guard> {
         let _turn = if request.patience.is_zero() { Some(self.trying.lock().await) } else { None };
         let guard = client.lock(request).await?;
-        *self.lease.lock() = Arc::downgrade(guard.lease());
-        self.granted.notify_waiters();
+        self.share(&guard);
         Ok(guard)
     }
+
+    /// Lets the owner's other calls enter the lease of `guard`.
+    fn share(&self, guard: &Guard) {
+        *self.lease.lock() = Arc::downgrade(guard.lease());
+        self.granted.notify_waiters();
+    }
+}
+
+fn check_handle(handle: &Handle) -> Result<()> {
+    require!(
+        handle.mode() == Mode::Exclusive && handle.resources().len() == 1,
+        "an owner can resume only an exclusive lock on one resource, not {handle:?}"
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Owner {

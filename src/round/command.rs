@@ -69,6 +69,8 @@ pub(crate) enum Blocker {
     Data,
     /// A tombstone for the caller's token.
     Broken,
+    /// A receipt for the caller's handle, which another caller has resumed.
+    Spent,
 }
 
 /// What a reply means.

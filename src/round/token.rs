@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Effect, Fate};
 use super::voters::Voters;
 use crate::keys::Key;
 use crate::quorum::NodeSet;
@@ -21,6 +21,13 @@ pub(crate) struct Token {
 impl Token {
     pub fn new(key: Key, text: Box<str>, drawn_under: Option<Arc<Voters>>) -> Arc<Self> {
         Arc::new(Self { key, text, drawn_under, delivery: Mutex::default() })
+    }
+
+    /// Another client's token, whose removal each of `nodes` is owed like that of one's own.
+    pub fn found_on(nodes: NodeSet, key: Key, text: Box<str>) -> Arc<Self> {
+        let token = Self::new(key, text, None);
+        nodes.iter().for_each(|node| token.delivery.lock().settle(node, Effect::Keeps, Fate::Yes));
+        token
     }
 
     /// The nodes whose last answer was that they have it.

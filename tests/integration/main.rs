@@ -16,6 +16,7 @@ mod footprint;
 mod fork;
 mod format;
 mod founding;
+mod handles;
 mod handover;
 mod interop;
 mod leases;

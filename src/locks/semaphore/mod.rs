@@ -15,7 +15,7 @@ use super::acquire::Acquire;
 use super::shared::{Client, Shared};
 use crate::error::{Error, Result, require};
 use crate::keys::Mode;
-use crate::lease::{Guard, Request};
+use crate::lease::{Guard, Handle, Request};
 use crate::limits::MAX_PERMITS;
 use crate::time::Moment;
 use slots::Slots;
@@ -54,6 +54,22 @@ impl Semaphore {
     pub fn try_acquire(&self, ttl: Duration) -> Acquire<Permit> {
         self.acquire(ttl).wait_at_most(Duration::ZERO)
     }
+
+    /// Like [`Redlock::resume`](crate::Redlock::resume), for a permit of this semaphore. It keeps its
+    /// slot.
+    pub fn resume(&self, handle: &Handle, ttl: Duration) -> Acquire<Permit> {
+        let (fits, slot) = (self.check_handle(handle), handle.slot().unwrap_or_default());
+        Acquire::resume(&self.shared, (handle, fits), ttl, move |guard, _| Permit { guard, slot })
+    }
+
+    fn check_handle(&self, handle: &Handle) -> Result<()> {
+        let Self { name, permits, .. } = self;
+        require!(
+            handle.resources()[0] == *name && handle.mode() == Mode::Permit(*permits),
+            "the handle is not that of one of the {permits} permits of {name:?}: it is {handle:?}"
+        );
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Semaphore {
@@ -85,6 +101,14 @@ impl Permit {
     /// As for [`Guard::release`].
     pub async fn release(self) -> Result<()> {
         self.guard.release().await
+    }
+
+    /// Keeps the permit for `ttl`, for any process to [`resume`](Semaphore::resume).
+    ///
+    /// # Errors
+    /// As for [`Guard::detach`].
+    pub async fn detach(self, ttl: Duration) -> Result<Handle> {
+        self.guard.detach(ttl).await
     }
 
     pub(crate) fn into_guard(self) -> Guard {

@@ -45,7 +45,8 @@ impl<'a> Slots<'a> {
             let free = free.unwrap_or_default();
             if let Some(&slot) = free.get(self.pick(free.len())) {
                 let keys = smallvec![nodes.names.slot_key(self.name, slot)];
-                let request = Request { keys, mode: Mode::Exclusive, ..*request };
+                let label = request.label.clone();
+                let request = Request { keys, mode: Mode::Exclusive, label, ..*request };
                 match attempt(self.leases, &view, &request, Approach::Plain).await? {
                     (won, None) => return Ok((slot, won)),
                     (_, Some(Setback::Outage(error))) => outage = Some(error),
