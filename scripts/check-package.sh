@@ -1,6 +1,6 @@
 #!/bin/sh
 # Checks that the packaged crate and a git URL of the last commit each work from outside the
-# checkout: as a dependency, and with `cargo install --features cli`. Each takes a real lock.
+# checkout: as a dependency, in tests with no Redis, and with `cargo install --features cli`.
 # Whatever else the package ships, its tests included, must build from it too.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -28,8 +28,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let redlock = redlock::blocking::Redlock::new([std::env::var("REDLOCK_NODES")?])?;
     Ok(redlock.lock("a", std::time::Duration::from_secs(10)).wait()?.release()?)
 }
+
+#[test]
+fn with_no_redis() {
+    let redlock = redlock::blocking::Redlock::in_memory();
+    redlock.with_lock("a", std::time::Duration::from_secs(10), |_| ()).unwrap();
+}
 RUST
     (cd user && cargo add --quiet "$@" redlock-quorum && cargo run --quiet)
+    (cd user && cargo add --quiet --dev --features testing "$@" redlock-quorum && cargo test --quiet)
     cargo install --quiet --debug --force --root installed --features cli "$@" redlock-quorum
     installed/bin/redlock run a -- echo "works from $2"
 }

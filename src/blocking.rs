@@ -14,7 +14,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broken, Builder, Handle, Health, RepairProgress, Result, Status, Survey};
+use crate::locks::release_after_work;
+use crate::{Broken, Builder, Config, Handle, Health, RepairProgress, Result, Status, Survey};
 
 /// Runs calls for a client and all that it gave out. It goes last of them, and its drop waits until
 /// their releases are out, so that a program which simply returns from `main` leaves no key behind.
@@ -63,7 +64,7 @@ macro_rules! requests {
 /// The blocking form of [`crate::Redlock`].
 #[derive(Clone, Debug)]
 pub struct Redlock {
-    inner: crate::Redlock,
+    pub(crate) inner: crate::Redlock,
     runtime: Arc<Runtime>,
 }
 
@@ -84,8 +85,38 @@ impl Redlock {
         builder: Builder,
         urls: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self> {
-        let inner = builder.build(urls)?;
-        Ok(Self { runtime: Arc::new(Runtime(Some(inner.clone()))), inner })
+        builder.build(urls).map(Self::around)
+    }
+
+    /// See [`crate::Redlock::from_env`].
+    pub fn from_env() -> Result<Self> {
+        crate::Redlock::from_env().map(Self::around)
+    }
+
+    /// A client with the nodes and settings of `config`.
+    ///
+    /// # Errors
+    /// As for [`Config::build`].
+    pub fn with_config(config: &Config) -> Result<Self> {
+        config.build().map(Self::around)
+    }
+
+    /// `inner` must have no clone, since the last drop waits for its task to end.
+    pub(crate) fn around(inner: crate::Redlock) -> Self {
+        Self { runtime: Arc::new(Runtime(Some(inner.clone()))), inner }
+    }
+
+    /// Runs `work` under the lock. To add modifiers, use `run` on a request.
+    ///
+    /// # Errors
+    /// [`Lost`](crate::Error::Lost) if the lock did not last until `work` ended, or those of the request.
+    pub fn with_lock<R>(
+        &self,
+        resource: impl AsRef<str>,
+        ttl: Duration,
+        work: impl FnOnce(&Guard) -> R,
+    ) -> Result<R> {
+        self.lock(resource, ttl).run(work)
     }
 
     requests! { "Redlock":
@@ -96,6 +127,7 @@ impl Redlock {
         read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
         read_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         try_read(resource: impl AsRef<str>, ttl: Duration) -> Acquire;
+        try_read_all(resources: impl IntoIterator<Item = impl AsRef<str>>, ttl: Duration) -> Acquire;
         resume(handle: &Handle, ttl: Duration) -> Acquire;
     }
 
@@ -200,6 +232,17 @@ impl Acquire {
     pub fn wait(self) -> Result<Guard> {
         Ok(Guard { inner: self.runtime.block_on(self.inner)?, runtime: self.runtime })
     }
+
+    /// Takes the lock, runs `work` and releases. Blocking work cannot be cancelled, so check
+    /// [`validity`](Guard::validity) between its steps.
+    ///
+    /// # Errors
+    /// As for [`crate::Acquire::run`].
+    pub fn run<R>(self, work: impl FnOnce(&Guard) -> R) -> Result<R> {
+        let guard = self.wait()?;
+        let result = work(&guard);
+        guard.release_after_work().map(|()| result)
+    }
 }
 
 impl Acquire<crate::Permit> {
@@ -211,8 +254,18 @@ impl Acquire<crate::Permit> {
         let permit = self.runtime.block_on(self.inner)?;
         Ok(Permit {
             slot: permit.slot(),
-            guard: Guard { inner: permit.into_guard(), runtime: self.runtime },
+            guard: Guard { inner: permit.into(), runtime: self.runtime },
         })
+    }
+
+    /// Takes a permit, runs `work` and releases.
+    ///
+    /// # Errors
+    /// As for [`crate::Acquire::run`].
+    pub fn run<R>(self, work: impl FnOnce(&Permit) -> R) -> Result<R> {
+        let permit = self.wait()?;
+        let result = work(&permit);
+        permit.guard.release_after_work().map(|()| result)
     }
 }
 
@@ -249,6 +302,10 @@ impl Guard {
     /// Blocks on [`crate::Guard::release`].
     pub fn release(self) -> Result<()> {
         self.runtime.block_on(self.inner.release())
+    }
+
+    fn release_after_work(self) -> Result<()> {
+        self.runtime.block_on(release_after_work(self.inner))
     }
 
     /// Blocks on [`crate::Guard::detach`].

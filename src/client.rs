@@ -51,6 +51,9 @@ impl Redlock {
 
     /// Locks `resource`, waiting in order of arrival while it is held. The lease renews itself, so
     /// `ttl` is how long a crashed holder keeps others out. See [`Acquire`] for modifiers and errors.
+    ///
+    /// A task that already has `resource` waits for itself, and is warned of that through `tracing`
+    /// after a second. An [`owner`](Self::owner) can take a lock again.
     pub fn lock(&self, resource: impl AsRef<str>, ttl: Duration) -> Acquire {
         self.lock_all([resource], ttl)
     }
@@ -139,6 +142,15 @@ impl Redlock {
     /// Cancelling either leaves the handle as it was, or uses it up and releases the lock.
     pub fn resume(&self, handle: &Handle, ttl: Duration) -> Acquire {
         Acquire::resume(&self.shared, (handle, Ok(())), ttl, |guard, _| guard)
+    }
+
+    /// Like [`try_read`](Self::try_read), for all of `resources` or none.
+    pub fn try_read_all(
+        &self,
+        resources: impl IntoIterator<Item = impl AsRef<str>>,
+        ttl: Duration,
+    ) -> Acquire {
+        self.read_all(resources, ttl).wait_at_most(Duration::ZERO)
     }
 
     /// A new identity for reentrant locks.

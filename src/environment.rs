@@ -1,6 +1,7 @@
 //! The one seam through which a client gets time, randomness, byte streams and its task, so that a
 //! simulator can run the real code. Sleeps go to Tokio, whose clock can be paused.
 
+use std::any::Any;
 use std::io;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 /// Everything that a client takes from the world around it.
-pub trait Environment: Send + Sync + 'static {
+pub trait Environment: Any + Send + Sync {
     /// The time since some fixed moment. It never steps, and it runs during suspend.
     fn now(&self) -> Duration;
     /// Unpredictable bits, which a forked process does not repeat.

@@ -22,6 +22,7 @@
 //! | `tls` | `rediss://` nodes, through rustls |
 //! | `metrics` | counters, histograms and gauges, through the `metrics` crate |
 //! | `cli` | the `redlock` command |
+//! | `testing` | `Redlock::in_memory()`, for tests with no Redis. It builds Lua 5.1 with the C compiler |
 //!
 //! # The source
 //!
@@ -29,7 +30,7 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `blocking`, `bin/redlock` | facades over the public API |
+//! | `blocking`, `testing`, `bin/redlock` | facades over the public API |
 //! | `builder`, `config`, `client`, `store`, `serialize` | the public API |
 //! | `locks` | the kinds of lock |
 //! | `wait`, `admin` | queueing and waking; status, list, break, and work on every prefix |

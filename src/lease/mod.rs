@@ -21,6 +21,7 @@ mod resume;
 mod rounds;
 mod schedule;
 mod state;
+mod takers;
 mod ticket;
 mod upkeep;
 
@@ -33,4 +34,5 @@ pub(crate) use held::{Lease, Leases};
 pub(crate) use id::{Origin, TokenId};
 pub(crate) use request::{Request, Terms};
 pub(crate) use resume::Resumption;
+pub(crate) use takers::Takers;
 pub(crate) use ticket::Ticket;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::request::Terms;
 use super::schedule::Slot;
+use super::takers::Taker;
 use crate::error::Loss;
 use crate::membership::Epoch;
 use crate::quorum::NodeSet;
@@ -66,6 +67,7 @@ pub(super) struct State {
     /// The nodes that would not take it back in the present recovery.
     pub refused_by: NodeSet,
     pub reported_long: bool,
+    pub taker: Option<Taker>,
 }
 
 impl State {
@@ -88,6 +90,7 @@ impl State {
             in_doubt: false,
             refused_by: NodeSet::default(),
             reported_long: false,
+            taker: None,
         }
     }
 

@@ -72,6 +72,18 @@ impl Leases {
         self.schedule.all()
     }
 
+    /// Loses every lease on `key` for `reason`, and releases it. Says whether there was any.
+    #[cfg(feature = "testing")]
+    pub fn give_up(&self, key: &str, reason: crate::error::Loss) -> bool {
+        let mut leases = self.live();
+        leases.retain(|lease| lease.parts.iter().any(|part| *part.token.key == *key));
+        for lease in &leases {
+            lease.lose(self, &mut lease.look(self).0, reason);
+            lease.let_go(&self.nodes, &self.nodes.view(), None);
+        }
+        !leases.is_empty()
+    }
+
     /// Visits leases as they fall due, for as long as the client lives.
     pub(super) async fn keep(&self) {
         let (mut waiting, mut visits, mut load) = (Waiting::default(), FuturesUnordered::new(), 0);

@@ -1,5 +1,6 @@
 //! A request for a lock, and its modifiers.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -111,24 +112,36 @@ impl Acquire {
     ) -> Self {
         Self::of_kind(shared, names, mode, ttl, async |client, request| client.lock(&request).await)
     }
+}
 
-    /// Takes the lock, runs `work` and releases. If the lock is lost first, `work` is cancelled.
+impl<T: Borrow<Guard> + Into<Guard> + Send + 'static> Acquire<T> {
+    /// Takes the lock or permit, runs `work` and releases. If it is lost first, `work` is cancelled.
+    ///
+    /// Write `work` as `async |guard| { … }`. The compiler refuses `|guard| async { … }`, with
+    /// "implementation of `AsyncFnOnce` is not general enough" or "type annotations needed".
     ///
     /// # Errors
     /// Those of awaiting the request, and [`Error::Lost`] if the lock did not last until `work`
     /// ended. Nodes that are away at the release are no error: the work was done under the lock.
-    pub async fn run<R>(self, work: impl AsyncFnOnce(&Guard) -> R) -> Result<R> {
-        let guard = self.await?;
+    pub async fn run<R>(self, work: impl AsyncFnOnce(&T) -> R) -> Result<R> {
+        let held = self.await?;
+        let guard: &Guard = held.borrow();
         let result = tokio::select! {
             biased;
             () = guard.lost() => None,
-            result = work(&guard) => Some(result),
+            result = work(&held) => Some(result),
         };
+        let guard: Guard = held.into();
         let Some(result) = result else { return Err(guard.into_loss()) };
-        match guard.release().await {
-            Ok(()) | Err(Error::NoQuorum { .. }) => Ok(result),
-            Err(error) => Err(error),
-        }
+        release_after_work(guard).await.map(|()| result)
+    }
+}
+
+/// Releases the lock of work that has ended, and fails if it did not last that long.
+pub(crate) async fn release_after_work(guard: Guard) -> Result<()> {
+    match guard.release().await {
+        Err(Error::NoQuorum { .. }) => Ok(()),
+        outcome => outcome,
     }
 }
 

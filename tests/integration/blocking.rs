@@ -73,6 +73,8 @@ fn every_kind_of_lock_is_there() {
         .map(|request| request.wait().unwrap());
     assert_error!(redlock.try_lock_all(["a", "z"], HOUR).wait(), Error::Held { .. });
 
+    redlock.try_read_all(["a", "b"], HOUR).wait().unwrap().release().unwrap();
+
     let owner = redlock.owner();
     let outer = owner.lock("c", HOUR).wait().unwrap();
     let inner = owner.try_lock("c", HOUR).wait().unwrap();
@@ -83,6 +85,21 @@ fn every_kind_of_lock_is_there() {
     assert_eq!(permits[0].slot() + permits[1].slot(), 1);
     assert_error!(semaphore.try_acquire(HOUR).wait(), Error::Held { .. });
     assert_eq!(redlock.list().unwrap().len(), 4);
+}
+
+#[test]
+fn work_runs_under_a_lock_or_a_permit_and_a_loss_is_reported() {
+    let nodes = Nodes::start(1);
+    let mut config = redlock::Config::default();
+    config.set("nodes", nodes[0].url()).unwrap();
+    config.set("assume_new", "yes").unwrap();
+    let redlock = Redlock::with_config(&config).unwrap();
+    assert_eq!(redlock.with_lock("a", HOUR, |_| copies(&nodes, "a")).unwrap(), 1);
+    let permit = || redlock.semaphore("a", 1).try_acquire(HOUR);
+    assert_eq!(permit().run(|permit| (permit.slot(), copies(&nodes, "a"))).unwrap(), (0, 1));
+    assert_eq!(copies(&nodes, "a"), 0);
+    let outlasted = permit().hold_at_most(Duration::from_millis(50)).run(|permit| permit.lost());
+    assert_error!(outlasted, Error::Lost { reason: Loss::HeldTooLong, .. });
 }
 
 #[test]

@@ -84,9 +84,7 @@ fn a_bad_setting_is_named_and_no_password_is_shown() {
 #[test]
 fn a_client_comes_from_the_environment_where_an_empty_variable_is_unset() {
     if std::env::var_os(CHILD).is_some() {
-        let config = Config::from_env().unwrap();
-        let (builder, nodes) = (config.builder().unwrap(), config.nodes().unwrap());
-        let redlock = redlock::blocking::Redlock::with_builder(builder, nodes).unwrap();
+        let redlock = redlock::blocking::Redlock::from_env().unwrap();
         return drop(redlock.lock("r", HOUR).hold_at_least(HOUR).wait().unwrap());
     }
     let nodes = Nodes::start(1);

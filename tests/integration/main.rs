@@ -46,5 +46,7 @@ mod blocking;
 mod command;
 mod inspect;
 mod telemetry;
+#[cfg(feature = "testing")]
+mod testing;
 #[cfg(feature = "tls")]
 mod tls;

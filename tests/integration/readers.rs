@@ -161,3 +161,14 @@ async fn read_all_shares_each_of_its_names() {
     ok(both.release()).await;
     until_clean(&nodes).await;
 }
+
+#[tokio::test]
+async fn try_read_all_shares_all_or_none_and_never_waits() {
+    let (_nodes, redlock) = deployment(1).await;
+    let (_reader, writer) = (ok(redlock.read("a", HOUR)).await, ok(redlock.lock("c", HOUR)).await);
+    refused(redlock.try_read_all(["a", "b", "c"], HOUR)).await;
+    ok(ok(redlock.lock("b", HOUR)).await.release()).await;
+    ok(writer.release()).await;
+    let _all = ok(redlock.try_read_all(["a", "b", "c"], HOUR)).await;
+    refused(redlock.try_lock("c", HOUR)).await;
+}

@@ -207,3 +207,20 @@ async fn a_permit_is_lost_with_its_slot() {
     within(SECOND + SLACK, permit.lost()).await;
     assert_error!(permit.release().await, Error::Lost { resource, .. } if resource == "s");
 }
+
+#[tokio::test]
+async fn work_runs_under_a_permit_and_is_cancelled_when_that_is_lost() {
+    let (nodes, redlock) = deployment(1).await;
+    let semaphore = redlock.semaphore("s", 2);
+    let first = ok(semaphore.acquire(HOUR)).await;
+    let work = semaphore.acquire(HOUR).run(async |permit| {
+        refused(semaphore.try_acquire(HOUR)).await;
+        permit.slot()
+    });
+    assert_eq!(ok(work).await, 1 - first.slot());
+    let endless = async |_: &redlock::Permit| std::future::pending::<()>().await;
+    let cut = semaphore.try_acquire(HOUR).hold_at_most(ms(50)).run(endless);
+    assert_error!(within(redlock_harness::PATIENCE, cut).await, Error::Lost { .. });
+    drop(first);
+    until_clean(&nodes).await;
+}

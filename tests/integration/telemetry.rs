@@ -83,6 +83,36 @@ async fn an_outage_a_repair_and_a_loss_are_logged() {
     assert_eq!(logged(&["WARN", "lock is lost", "\"a\""]).len(), 1);
 }
 
+#[cfg(feature = "testing")]
+#[tokio::test(start_paused = true)]
+async fn a_task_that_waits_for_its_own_lock_is_warned_once_and_no_other_is() {
+    use tokio::time::{sleep, timeout};
+    if !in_own_process() {
+        return;
+    }
+    start_log();
+    let (redlock, second) = (Redlock::in_memory(), Duration::from_secs(1));
+    let warned = |resource: &str| logged(&["WARN", "took itself", "owner", resource]).len();
+
+    let _outer = redlock.lock("twice", HOUR).await.unwrap();
+    let _other = tokio::spawn(redlock.lock("twice", HOUR).into_future());
+    sleep(10 * second).await;
+    assert_eq!(warned("twice"), 0);
+    let mut inner = redlock.lock_all(["a", "twice"], HOUR).into_future();
+    for wait in [second * 11 / 10, 20 * second] {
+        assert!(timeout(wait, &mut inner).await.is_err());
+        assert_eq!(warned("twice"), 1);
+    }
+
+    let client = redlock.clone();
+    tokio::spawn(
+        async move { tokio::join!(client.read("joined", HOUR), client.lock("joined", HOUR)) },
+    );
+    let theirs = tokio::spawn(redlock.lock("theirs", HOUR).into_future()).await.unwrap();
+    assert!(timeout(10 * second, redlock.lock("theirs", HOUR)).await.is_err() && theirs.is_ok());
+    assert_eq!((warned("joined"), warned("theirs")), (1, 0));
+}
+
 #[cfg(feature = "simulation")]
 mod long_hold {
     use std::sync::Arc;

@@ -6,6 +6,7 @@
 
 mod slots;
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -110,9 +111,17 @@ impl Permit {
     pub async fn detach(self, ttl: Duration) -> Result<Handle> {
         self.guard.detach(ttl).await
     }
+}
 
-    pub(crate) fn into_guard(self) -> Guard {
-        self.guard
+impl From<Permit> for Guard {
+    fn from(permit: Permit) -> Self {
+        permit.guard
+    }
+}
+
+impl Borrow<Guard> for Permit {
+    fn borrow(&self) -> &Guard {
+        &self.guard
     }
 }
 
