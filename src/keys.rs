@@ -122,13 +122,6 @@ impl Names {
         key.strip_prefix(&self.own)?.strip_prefix("slot:")?.split_once(':')?.0.parse().ok()
     }
 
-    /// The text of a token or a ticket of this process.
-    pub fn entry(&self, mode: Mode, form: Form, id: u128) -> Box<str> {
-        let mut buffer = uuid::Uuid::encode_buffer();
-        let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut buffer);
-        self.text(mode, form, id, &self.holder)
-    }
-
     /// The text of any token or ticket.
     pub fn text(&self, mode: Mode, form: Form, id: &str, holder: &str) -> Box<str> {
         let permits;
@@ -185,7 +178,7 @@ mod tests {
         let names = Names::new("app:".into(), label);
         for mode in [Mode::Exclusive, Mode::Read, Mode::Permit(12)] {
             for form in [Form::Token, Form::Ticket] {
-                let text = names.entry(mode, form, 255);
+                let text = names.text(mode, form, &format!("{:032x}", 255), names.holder());
                 let entry = names.parse(&text).unwrap();
                 assert_eq!((entry.mode, entry.form), (mode, form));
                 assert_eq!(entry.id, format!("{:032x}", 255));

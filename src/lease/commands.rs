@@ -11,14 +11,20 @@ use crate::round::{Blocker, Check, Command, Effect, Kind, Queue, Recipient, Toke
 use crate::time::{Moment, millis};
 use crate::transport::{Args, Script, Verb, script};
 
-static ACQUIRE: Script = script!("../lua/prelude.lua", "../lua/queue.lua", "lua/acquire.lua");
-static FILL: Script = script!("../lua/prelude.lua", "../lua/queue.lua", "lua/fill.lua");
+/// A script that admits to a key: what comes before the prelude, if anything, and the rest.
+macro_rules! admitting {
+    ($rest:literal $(, after $first:literal)?) => {
+        script!($($first,)? "../lua/prelude.lua", "../lua/tickets.lua", "../lua/queue.lua", $rest)
+    };
+}
+
+static ACQUIRE: Script = admitting!("lua/acquire.lua", after "lua/acquire_reserved.lua");
+static FILL: Script = admitting!("lua/fill.lua");
 static RENEW: Script = script!("../lua/prelude.lua", "lua/renew.lua");
 static FENCE: Script = script!("../lua/prelude.lua", "../lua/counter.lua", "lua/fence.lua");
-static RELEASE: Script =
-    script!("lua/release_lone.lua", "../lua/prelude.lua", "../lua/queue.lua", "lua/release.lua");
-static LINGER: Script = script!("../lua/prelude.lua", "lua/linger.lua");
-static LEAVE: Script = script!("../lua/prelude.lua", "../lua/queue.lua", "lua/leave.lua");
+static RELEASE: Script = admitting!("lua/release.lua", after "lua/release_lone.lua");
+static LINGER: Script = script!("../lua/prelude.lua", "../lua/tickets.lua", "lua/linger.lua");
+static LEAVE: Script = admitting!("lua/leave.lua");
 
 /// One step in the life of a token.
 pub(super) enum Step {
@@ -101,7 +107,7 @@ impl Command for TokenCommand {
         match &self.step {
             Step::Set { ttl } => args.arg(token).arg("NX").arg("PX").arg(millis(*ttl)),
             Step::Acquire { ttl, arrival, ticket } => {
-                let ticket = ticket.as_ref().map_or("", |ticket| &ticket.text);
+                let ticket = ticket.as_ref().map_or("", |ticket| &ticket.token.text);
                 args.arg(token).arg(millis(*ttl)).arg(arrival).arg(ticket)
             }
             Step::Fill { ttl } | Step::Renew { ttl } => args.arg(token).arg(millis(*ttl)),
@@ -117,7 +123,7 @@ impl Command for TokenCommand {
     }
 }
 
-/// Takes a ticket out of its queue. It may be refused for backlog, since a ticket soon lapses.
+/// Takes a ticket out of its queue. Like a release, it is sent until the node confirms it.
 pub(super) struct Leave(pub Arc<Ticket>);
 
 impl Command for Leave {
@@ -127,11 +133,15 @@ impl Command for Leave {
     }
 
     fn keys(&self) -> &[Key] {
-        std::slice::from_ref(&self.0.key)
+        std::slice::from_ref(&self.0.token.key)
+    }
+
+    fn token(&self) -> Option<(&Token, Effect)> {
+        Some((&self.0.token, Effect::Removes))
     }
 
     fn write(&self, args: &mut Args, _: &Recipient<'_>) {
-        args.arg(&*self.0.text);
+        args.arg(&*self.0.token.text);
     }
 
     fn read(&self, reply: Value, _: usize) -> Result<Vote, Value> {

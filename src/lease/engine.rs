@@ -97,6 +97,7 @@ async fn run(leases: &Leases, closed: &Notify) {
         jobs.push(nodes.witness().boxed());
         jobs.push(leases.keep_enrolled().boxed());
         jobs.push(leases.reclaim().boxed());
+        jobs.push(leases.tickets.pulse(nodes).boxed());
     }
     #[cfg(feature = "metrics")]
     jobs.push(nodes.report_health().boxed());

@@ -42,9 +42,10 @@ impl Leases {
         Self { nodes, tickets, acquiring, renewing, fencing, schedule, overloaded, clock }
     }
 
-    /// Takes `ticket` out of the queue on the voters of `view`.
+    /// Takes `ticket` out of the queue on every node.
     pub fn leave_queue(&self, view: &View, ticket: Arc<Ticket>) {
-        self.nodes.send(view, Leave(ticket), view.voters());
+        self.tickets.forget(&ticket);
+        self.nodes.send(view, Leave(ticket), self.nodes.all());
     }
 
     /// Puts a lease where it now belongs in the schedule.
@@ -76,7 +77,7 @@ impl Part {
     /// Takes the ticket off the nodes that did not exchange it for the token.
     pub fn leave_queue(&self, nodes: &Nodes, view: &View) {
         if let Some(ticket) = &self.ticket {
-            nodes.send(view, Leave(ticket.clone()), view.voters() - self.token.holding());
+            nodes.send(view, Leave(ticket.clone()), nodes.all() - self.token.holding());
         }
     }
 }

@@ -1,83 +1,156 @@
 //! A waiter's place in the queue of one key, and the wake-ups that nodes send for it. A lease
 //! takes over the ticket that it waited with, since nodes that did not grant it may still have that.
 
-use std::collections::HashMap;
+mod pulse;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::keys::{Form, Key, Mode};
-use crate::membership::Nodes;
+use super::request::Request;
+use crate::keys::Form;
+use crate::membership::{Nodes, View};
 use crate::quorum::NodeSet;
+use crate::round::{Lane, Token};
 
 /// A waiter's place in the queue of one key.
 pub(crate) struct Ticket {
-    pub key: Key,
-    pub text: Box<str>,
+    /// Its key and its text. It travels as a token does, so every node that may have it is told
+    /// when the wait is over.
+    pub token: Arc<Token>,
     /// Microseconds on the nodes' clocks. Every node orders tickets by this.
     pub arrival: u64,
-    id: u128,
-    reserved: Mutex<NodeSet>,
+    serial: u64,
+    standing: Mutex<Standing>,
     wake: Arc<Notify>,
 }
 
-impl Ticket {
-    /// How long a ticket lasts unless it is refreshed: the most that a dead waiter delays others.
-    pub const LIFE: Duration = Duration::from_millis(900);
+/// What the nodes last said of a ticket.
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    reserved: NodeSet,
+    ahead: u32,
+    closed: bool,
+}
 
+impl Ticket {
     /// The nodes that last said they keep the key for this ticket.
     pub fn reserved(&self) -> NodeSet {
-        *self.reserved.lock()
+        self.standing.lock().reserved
     }
 
-    pub fn set_reserved(&self, node: usize, reserved: bool) {
-        let (mut nodes, node) = (self.reserved.lock(), NodeSet::only(node));
-        *nodes = if reserved { *nodes | node } else { *nodes - node };
-        drop(nodes);
-        if reserved {
-            self.wake.notify_one();
-        }
+    /// Whether a majority did.
+    pub fn is_reserved(&self, view: &View) -> bool {
+        (self.reserved() & view.voters()).len() >= view.majority()
+    }
+
+    /// Whether its wait goes on.
+    pub fn is_open(&self) -> bool {
+        !self.standing.lock().closed
+    }
+
+    /// How many tickets were ahead of it when a node last said so.
+    pub fn ahead(&self) -> u32 {
+        self.standing.lock().ahead
+    }
+
+    /// Records that `node` keeps the key for it.
+    pub fn set_reserved(&self, node: usize) {
+        let mut standing = self.standing.lock();
+        standing.reserved = standing.reserved | NodeSet::only(node);
+        drop(standing);
+        self.wake.notify_one();
+    }
+
+    /// Records that `node` has it in the queue, behind `ahead` others.
+    pub fn set_queued(&self, node: usize, ahead: u32) {
+        let mut standing = self.standing.lock();
+        (standing.reserved, standing.ahead) = (standing.reserved - NodeSet::only(node), ahead);
     }
 
     /// Forgets the reservations, which an attempt is about to use up.
     pub fn spend(&self) {
-        *self.reserved.lock() = NodeSet::default();
+        self.standing.lock().reserved = NodeSet::default();
     }
 }
 
 /// The tickets of one client that are waiting for a wake-up.
+pub(crate) struct Tickets {
+    /// For the rounds of waiting, so that no number of waits holds up an attempt.
+    pub lane: Lane,
+    open: Mutex<Open>,
+    /// Notified of a ticket that is the only one.
+    first: Notify,
+}
+
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<HashMap<u128, Arc<Ticket>>>);
+struct Open {
+    by_serial: BTreeMap<u64, Arc<Ticket>>,
+    issued: u64,
+}
+
+impl Default for Tickets {
+    fn default() -> Self {
+        Self { lane: Lane::narrow(), open: Mutex::default(), first: Notify::new() }
+    }
+}
 
 impl Tickets {
-    /// Makes a ticket that notifies `wake` of each reservation, until [`Self::forget`].
+    /// Makes a ticket for one key of `request`, in whose place `tasks` tasks wait. It notifies
+    /// `wake` of each reservation, until [`Self::forget`].
     pub fn issue(
         &self,
         nodes: &Nodes,
-        key: Key,
-        mode: Mode,
+        (request, position): (&Request, usize),
         arrival: u64,
+        tasks: usize,
         wake: Arc<Notify>,
     ) -> Arc<Ticket> {
-        // The upper half of the id tells a node on which channel to publish.
-        let id = u128::from(nodes.id) << 64 | nodes.settings.env.random() >> 64;
-        let text = nodes.names.entry(mode, Form::Ticket, id);
-        let ticket = Arc::new(Ticket { key, text, arrival, id, reserved: Mutex::default(), wake });
-        self.0.lock().insert(id, ticket.clone());
+        let (view, mut open) = (nodes.view(), self.open.lock());
+        open.issued += 1;
+        let serial = open.issued;
+        let id = format!("{serial}.{arrival}.{tasks}?{}", client_id(nodes));
+        let holder = nodes.names.holder_with(request.label.as_deref());
+        let text = nodes.names.text(request.mode, Form::Ticket, &id, &holder);
+        let token = view.new_token(request.keys[position].clone(), text);
+        // A node that says no has queued it all the same.
+        token.grant();
+        let standing = Mutex::default();
+        let ticket = Arc::new(Ticket { token, arrival, serial, standing, wake });
+        open.by_serial.insert(serial, ticket.clone());
+        if open.by_serial.len() == 1 {
+            self.first.notify_one();
+        }
         ticket
     }
 
+    /// Ends the wait of `ticket`. From then on no node is sent it to queue.
     pub fn forget(&self, ticket: &Ticket) {
-        self.0.lock().remove(&ticket.id);
+        ticket.token.end();
+        ticket.standing.lock().closed = true;
+        self.open.lock().by_serial.remove(&ticket.serial);
     }
 
-    /// Delivers a message that `node` published.
+    pub fn count(&self) -> usize {
+        self.open.lock().by_serial.len()
+    }
+
+    /// Delivers a message that `node` published. An empty one only tests the connection.
     pub(super) fn wake(&self, node: usize, message: &[u8]) {
-        let id = uuid::Uuid::try_parse_ascii(message).unwrap_or_default().as_u128();
-        if let Some(ticket) = self.0.lock().get(&id) {
-            ticket.set_reserved(node, true);
+        let (message, open) = (String::from_utf8_lossy(message), self.open.lock());
+        if let Some((serial, _)) = message.split_once('.') {
+            let ticket = serial.parse().ok().and_then(|serial| open.by_serial.get(&serial));
+            ticket.into_iter().for_each(|ticket| ticket.set_reserved(node));
+        } else if !message.is_empty() {
+            // The scripts of release 0.1 name only the client, so it may be any of them.
+            open.by_serial.values().for_each(|ticket| ticket.set_reserved(node));
         }
     }
+}
+
+/// The id in all of a client's tickets. It names the sign of life, and its upper half the channel.
+fn client_id(nodes: &Nodes) -> String {
+    format!("{0:016x}{0:016x}", nodes.id)
 }

@@ -1,14 +1,10 @@
--- Follows the prelude in scripts that admit: who fits on a key, and whose turn it is.
+-- Follows tickets.lua in scripts that admit: who fits on a key, and whose turn it is.
 --
--- Tickets stand in a sorted set, by arrival. A ticket counts while its 'alive' key lasts. Those at
--- the front that fit are also entries of the key, which reserves it. Only `admits` bears on safety,
--- so whatever else is found in a queue is thrown away, and waiters join again as they refresh.
-local function queue_of(key) return OWN .. 'queue:' .. key end
-local function alive(ticket) return OWN .. 'alive:' .. (id_of(ticket) or '') end
-local function ticket_at(lock, rank)
-  if rank == 0 then rank = '0' end -- The usual rank, ready formatted.
-  return redis.pcall('ZRANGE', queue_of(lock.key), rank, rank)[1]
-end
+-- Tickets stand in a sorted set, by arrival. One whose turn has come leaves the set and becomes an
+-- entry of the key, which reserves the key until its waiter takes it or the reservation lapses. So
+-- no step depends on the length of the queue. Only `admits` bears on safety: whatever else is found
+-- in a queue is thrown away, and waiters join again.
+local RESERVATION = 1000
 
 local function admits(lock, mode)
   if not lock.value then return true end
@@ -23,41 +19,70 @@ local function admits(lock, mode)
   return mode == 'r' or count(lock) < tonumber(string.sub(mode, 2))
 end
 
--- Reserves the key for the waiters that now fit and wakes them. Returns the first that does not.
+-- Sends a message to the client of a ticket. Returns how long the key may be kept for it, or nil if
+-- the client is gone: it has given no sign of life, or it listened and its connection has closed.
+local function hail(ticket, message)
+  local sign = alive(ticket)
+  local heard = redis.pcall('PUBLISH', OWN .. 'wake:' .. string.sub(sign, -32, -17), message)
+  local life = call('PTTL', sign)
+  if life <= 0 or heard == 0 and redis.pcall('GET', sign) == 'listens' then return nil end
+  return math.min(life, RESERVATION)
+end
+
+-- When the waiter with this ticket came. Release 0.1 has that only in the queue.
+local function arrival_of(ticket) return string.match(ticket, '^%w+%?%d+%.(%d+)', #TAG + 1) end
+
+-- Reserves the key for the waiters that now fit, and wakes them. If it stops at one that keeps
+-- out others who might fit, it returns how soon that one must be looked at again.
 local function promote(lock)
-  local rank = 0
-  while true do
-    local ticket = ticket_at(lock, rank)
-    if not ticket then return nil end
-    local life, mode = call('PTTL', alive(ticket)), parse(ticket)
-    if life <= 0 then
-      call('ZREM', queue_of(lock.key), ticket)
-      drop(lock, ticket)
-    else
-      if not left(lock, ticket) then
-        if not admits(lock, mode) then return ticket end
-        put(lock, ticket, life)
-        local id = id_of(ticket)
-        redis.pcall('PUBLISH', OWN .. 'wake:' .. string.sub(id, 1, 16), id)
-      end
-      if mode == 'x' then return nil end
-      rank = rank + 1
+  local queue, last = queue_of(lock.key), nil
+  while not lock.value or lock.mode and lock.mode ~= 'x' do
+    local ticket = redis.pcall('ZRANGE', queue, '0', '0')[1]
+    if not ticket or ticket == last then return end
+    local mode, life = parse(ticket), nil
+    if mode and admits(lock, mode) then
+      -- A waiter that is only taken for gone hears this too, and so joins again.
+      life = hail(ticket, string.match(ticket, '?([^:]*)') or '')
+    elseif mode then
+      if mode == lock.mode then return end
+      life = hail(ticket, '')
+      if life then return life end
+    end
+    -- A ticket that does not tell its arrival could not be put back, and so stays.
+    if not life or arrival_of(ticket) then call('ZREM', queue, ticket) end
+    if life then
+      put(lock, ticket, life)
+      call('SET', due_of(lock.key), '', 'XX', 'PX', digits(life))
+    end
+    last = ticket
+  end
+end
+
+-- Puts a ticket in the queue, which is made to last `ms`.
+local function enqueue(key, ticket, arrival, ms)
+  local queue = queue_of(key)
+  if type(redis.pcall('ZADD', queue, arrival, ticket)) == 'table' then
+    call('DEL', queue)
+    call('ZADD', queue, arrival, ticket)
+  end
+  call('PEXPIRE', queue, ms)
+end
+
+-- Sends those back to the queue who have the key reserved and came no earlier than `arrival`.
+local function unreserve(lock, arrival)
+  local entries = { lock.mode and lock.value }
+  if lock.set then
+    local soon = digits(now() + RESERVATION)
+    entries = call('ZRANGE', lock.set, '-inf', soon, 'BYSCORE', 'LIMIT', '0', '256')
+  end
+  for _, entry in ipairs(entries) do
+    local came = arrival_of(entry)
+    if select(2, parse(entry)) == '?' and tonumber(came or arrival) >= tonumber(arrival) then
+      drop(lock, entry)
+      -- Longer than any waiter leaves its ticket alone.
+      if came then enqueue(lock.key, entry, came, '60000') end
     end
   end
-end
-
--- Takes back the reservations of the tickets from `rank` on.
-local function unreserve(lock, rank)
-  while lock.mode do
-    local ticket = ticket_at(lock, rank)
-    if not ticket or not drop(lock, ticket) then return end
-    rank = rank + 1
-  end
-end
-
-local function dequeue(lock, ticket)
-  redis.pcall('ZREM', queue_of(lock.key), ticket)
-  call('DEL', alive(ticket))
 end
 
 -- A refusal: { the newest entry, the milliseconds until the first expires or -1 for data, a checksum

@@ -13,7 +13,7 @@ pub(super) static PROBE: Script = script!("lua/probe.lua");
 static CHECK: Script = script!("../lua/counter.lua", "lua/check.lua");
 static COUNTER: Script = script!("../lua/counter.lua", "lua/read_counter.lua");
 static LEAD: Script = script!("lua/lead.lua");
-static READ: Script = script!("../lua/prelude.lua", "../lua/queue.lua", "lua/read.lua");
+static READ: Script = script!("../lua/prelude.lua", "../lua/tickets.lua", "lua/read.lua");
 static RESTORE: Script =
     script!("../lua/prelude.lua", "../lua/counter.lua", "../lua/rivals.lua", "lua/restore.lua");
 static SWAP: Script = script!("lua/swap.lua");

@@ -23,9 +23,14 @@ impl Lane {
     pub const BYTES: usize = 4 << 20;
     const ROUNDS: usize = 2048;
 
+    /// A lane whose rounds all fit in one batch, so that they never hold up the next.
+    pub fn narrow() -> Self {
+        Self(Arc::new(Semaphore::new(Self::BYTES / 8)))
+    }
+
     /// How much of a lane a round on `key` takes.
     pub fn weight(key: &str) -> usize {
-        (Self::BYTES / Self::ROUNDS).max(key.len() + 1024).min(Self::BYTES)
+        (Self::BYTES / Self::ROUNDS).max(key.len() + 1024).min(Self::BYTES / 8)
     }
 
     /// Waits for room for a round on `key`.

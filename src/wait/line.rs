@@ -99,6 +99,11 @@ impl Place<'_> {
         }
     }
 
+    /// How many tasks are in the line.
+    pub(super) fn tasks(&self) -> usize {
+        self.with_line(|line| line.waiters.len())
+    }
+
     pub(super) fn with_news<T>(&self, work: impl FnOnce(&mut News) -> T) -> T {
         self.with_line(|line| work(&mut line.news))
     }

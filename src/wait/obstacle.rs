@@ -76,6 +76,11 @@ impl Obstacle {
     }
 }
 
+/// The positions of the keys whose rounds were blocked, in rising order.
+pub(super) fn positions(blocked: &[(usize, Outcome)]) -> Vec<usize> {
+    blocked.iter().map(|(position, _)| *position).collect()
+}
+
 /// The error for a key that someone else has.
 pub(super) fn held(
     nodes: &Nodes,

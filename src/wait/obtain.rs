@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::line::{Lines, Move, Place};
-use super::obstacle::{Obstacle, held};
+use super::obstacle::{Obstacle, held, positions};
 use super::queue::Leader;
 use crate::error::Result;
 use crate::lease::{Approach, Attempt, Leases, Request, Setback, attempt};
@@ -28,6 +28,7 @@ pub(crate) async fn obtain<'a>(
         return Ok((without_waiting(leases, request).await?, None));
     }
     let mut place = lines.join(leases, &request.keys, request.mode);
+    let mut refused = Vec::new();
     let won = loop {
         let next = if deadline == Moment::NEVER {
             Ok(place.next_move().await)
@@ -38,8 +39,10 @@ pub(crate) async fn obtain<'a>(
             Ok(Move::Chance) => {
                 // A fresh client gets its first contact here; an outage is the leader's business.
                 let Ok(view) = nodes.majority(Moment::ORIGIN).await else { continue };
-                if let (won, None) = attempt(leases, &view, request, Approach::Plain).await? {
-                    break won;
+                match attempt(leases, &view, request, Approach::Plain).await? {
+                    (won, None) => break won,
+                    (_, Some(Setback::Blocked(blocked))) => refused = positions(&blocked),
+                    (_, Some(Setback::Outage(_))) => {}
                 }
             }
             Ok(Move::Lead) => {
@@ -48,7 +51,7 @@ pub(crate) async fn obtain<'a>(
                 {
                     break won;
                 }
-                break Box::pin(Leader::new(leases, request, &place).run()).await?;
+                break Box::pin(Leader::new(leases, request, &place, refused).run()).await?;
             }
             Err(_) if nodes.is_starting() => break without_waiting(leases, request).await?,
             Err(_) => {

@@ -1,19 +1,34 @@
 //! The command that puts a ticket in a node's queue, or keeps it there.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::Value;
 
 use crate::keys::Key;
-use crate::lease::{Ticket, read_vote};
-use crate::round::{Check, Command, Kind, Queue, Recipient, Vote};
+use crate::lease::{Leases, Ticket, read_vote};
+use crate::membership::View;
+use crate::round::{Check, Command, Effect, Kind, Queue, Recipient, Round, Token, Vote};
 use crate::time::millis;
 use crate::transport::{Args, Script, Verb, script};
 
-static WAIT: Script = script!("../lua/prelude.lua", "../lua/queue.lua", "wait.lua");
+static WAIT: Script =
+    script!("../lua/prelude.lua", "../lua/tickets.lua", "../lua/queue.lua", "wait.lua");
 
-/// A yes means that the node keeps the key for the ticket.
-pub(super) struct Refresh(pub Arc<Ticket>);
+/// How long a queue lasts after a ticket in it was refreshed.
+pub(super) const QUEUE_LIFE: Duration = Duration::from_secs(60);
+
+/// Puts `ticket` to the voters. A yes means that the node keeps the key for it.
+pub(super) async fn refresh(leases: &Leases, view: &View, ticket: &Arc<Ticket>) -> Round {
+    let pass = leases.tickets.lane.enter(&ticket.token.key).await;
+    let command = Refresh { ticket: ticket.clone(), sign: Ticket::sign_of_life(view) };
+    leases.nodes.round(view, command, pass)
+}
+
+struct Refresh {
+    ticket: Arc<Ticket>,
+    sign: (&'static str, u64),
+}
 
 impl Command for Refresh {
     fn kind(&self) -> Kind {
@@ -23,16 +38,31 @@ impl Command for Refresh {
     }
 
     fn keys(&self) -> &[Key] {
-        std::slice::from_ref(&self.0.key)
+        std::slice::from_ref(&self.ticket.token.key)
+    }
+
+    fn token(&self) -> Option<(&Token, Effect)> {
+        Some((&self.ticket.token, Effect::Puts))
     }
 
     fn write(&self, args: &mut Args, _: &Recipient<'_>) {
-        args.arg(&*self.0.text).arg(self.0.arrival).arg(millis(Ticket::LIFE));
+        let Self { ticket, sign } = self;
+        args.arg(&*ticket.token.text).arg(ticket.arrival).arg(millis(QUEUE_LIFE)).arg(sign);
     }
 
-    fn read(&self, reply: Value, node: usize) -> Result<Vote, Value> {
+    fn read(&self, mut reply: Value, node: usize) -> Result<Vote, Value> {
+        let mut ahead = 0;
+        if let Value::Array(refusal) = &mut reply
+            && let [_, _, _, Value::Int(count)] = refusal[..]
+        {
+            ahead = u32::try_from(count).unwrap_or_default();
+            refusal.pop();
+        }
         let vote = read_vote(reply)?;
-        self.0.set_reserved(node, matches!(vote, Vote::Yes(_)));
+        match vote {
+            Vote::Yes(_) => self.ticket.set_reserved(node),
+            _ => self.ticket.set_queued(node, ahead),
+        }
         Ok(vote)
     }
 }

@@ -1,23 +1,30 @@
--- Puts a ticket in a key's queue, or keeps it alive there.
--- KEYS: the locks. ARGV for each: ticket, time of arrival, how long the ticket lasts.
--- Reply for each: 1 if the key is reserved for the ticket, or the blocker.
-return each(3, function(key, ticket, arrival, life)
-  local lock, queue = take(key), queue_of(key)
+-- Puts a ticket in a key's queue, or keeps it there, or prolongs its reservation.
+-- KEYS: the locks. ARGV for each: ticket, time of arrival, how long the queue lasts, the value of
+-- the client's sign of life, and how long that lasts.
+-- Reply for each: 1 if the key is reserved for the ticket, or the blocker and how many are ahead.
+local signed
+return each(5, function(key, ticket, arrival, life, sign, sign_life)
+  local lock, mode = take(key), parse(ticket)
   if lock.data then return blocker(lock) end
-  call('SET', alive(ticket), '', 'PX', life)
-  local joined = redis.pcall('ZADD', queue, arrival, ticket)
-  if type(joined) == 'table' then
-    call('DEL', queue)
-    joined = call('ZADD', queue, arrival, ticket)
+  if not signed then
+    call('SET', alive(ticket), sign, 'PX', sign_life)
+    call('SET', OWN .. 'waiting', '', 'PX', life)
+    signed = true
   end
-  call('PEXPIRE', queue, life)
-  call('SET', OWN .. 'waiting', '', 'PX', life)
-  if joined == 1 then
-    -- Nodes that saw the tickets in another order must come to agree.
-    unreserve(lock, call('ZRANK', queue, ticket) + 1)
-  elseif left(lock, ticket) then
-    put(lock, ticket, tonumber(life))
+  if left(lock, ticket) then
+    put(lock, ticket, RESERVATION)
+    return 1
   end
-  promote(lock)
-  return left(lock, ticket) and 1 or blocker(lock)
+  enqueue(key, ticket, arrival, life)
+  local ahead = call('ZRANK', queue_of(key), ticket)
+  -- Nodes that saw the tickets in another order must come to agree.
+  if ahead == 0 and not admits(lock, mode) then unreserve(lock, arrival) end
+  local soon = promote(lock)
+  if left(lock, ticket) then return 1 end
+  local refusal = blocker(lock)
+  if mode ~= 'x' then
+    call('SET', due_of(key), '', 'PX', digits(math.min(refusal[2] + 1, soon or tonumber(life))))
+  end
+  refusal[4] = ahead
+  return refusal
 end)

@@ -137,3 +137,29 @@ async fn it_is_repaired_and_fenced_like_any_lock() {
     ok(guard.release()).await;
     assert!(before < token && token < token_of_b().await);
 }
+
+#[tokio::test]
+async fn waiters_for_a_name_that_stays_held_do_not_leave_another_idle_in_turn() {
+    let (nodes, redlock) = deployment(1).await;
+    let _stuck = ok(redlock.lock("stuck", HOUR)).await;
+    let wish = |number| redlock.lock_all(["stuck", "free", &format!("own{number}")], HOUR);
+    let _waiters = Vec::from_iter((0..20).map(wish).map(spawn));
+    until_queued(&nodes, "stuck", 20).await;
+    drop(within(ms(500) + SLACK, ok(redlock.lock("free", HOUR))).await);
+    within(SLACK, until_gone(&nodes, "own19")).await;
+}
+
+#[tokio::test]
+async fn overlapping_requests_take_their_keys_once_or_twice() {
+    let (nodes, redlock) = deployment(1).await;
+    on_all(&nodes, &["CONFIG", "RESETSTAT"]);
+    // Each has ten of fifty names, and so overlaps with most of the others.
+    let task = async |task: usize| {
+        let names = (0..10).map(|step| format!("r{}", (task * 7 + step * (task + 1)) % 50));
+        ok(ok(redlock.lock_all(names, HOUR)).await.release()).await;
+    };
+    join_all((0..24).map(task)).await;
+    // A first try, a reservation with its timer, and the grant.
+    let each = calls(&nodes[0], "set") / 240;
+    assert!(each <= 7, "{each} SETs a name");
+}

@@ -265,8 +265,9 @@ pub fn passing_keys(node: &Server) -> Vec<String> {
     let lasting = |key: &str| {
         let own = key.split_once("__redlock:").map(|(_, name)| name);
         own.is_some_and(|name| {
-            name.starts_with("witness:")
-                || ["mark", "annex", "fence", "register", "roll", "lingering"].contains(&name)
+            ["witness:", "alive:", "due:"].iter().any(|start| name.starts_with(start))
+                || ["mark", "annex", "fence", "register", "roll", "lingering", "waiting"]
+                    .contains(&name)
         })
     };
     node.keys("*").into_iter().filter(|key| !lasting(key)).collect()

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use redlock::Redlock;
-use redlock_harness::{Direction, Nodes, PATIENCE, eventually};
+use redlock::{Guard, Mode, Permit, Redlock};
+use redlock_harness::{Direction, Nodes, PATIENCE, Server, eventually};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -69,8 +69,8 @@ async fn clients_are_served_in_order_of_arrival() {
             sleep(ms(20)).await;
             queued.set(count);
         }
-        // Their places outlast the life of a ticket.
-        sleep(SECOND).await;
+        // Their places outlast the sign of life that they came with.
+        sleep(2 * SECOND).await;
         drop(guard);
     };
     tokio::join!(join_all(clients.iter().enumerate().map(waiter)), release);
@@ -137,11 +137,10 @@ async fn ten_thousand_waiting_tasks_cost_the_nodes_what_one_does_and_never_wake(
     let granted = futures::StreamExt::next(&mut waiters);
     assert!(tokio::time::timeout(ms(1500), granted).await.is_err());
     until_queued(&nodes, "r", 1).await;
-    // One waiter asks every 150 to 300 ms.
-    let most = 10 + start.elapsed().as_millis() as usize / 100;
+    let most = 10 + start.elapsed().as_secs() as usize * 2;
     assert!(scripts(&nodes[0]) <= most, "{} scripts", scripts(&nodes[0]));
     assert!(calls(&nodes[0], "set") <= most);
-    assert!((10_000..10_000 + 10 * most).contains(&polls.get()), "{polls:?} polls");
+    assert!((10_000..10_000 + 20 * most).contains(&polls.get()), "{polls:?} polls");
 }
 
 #[tokio::test]
@@ -205,7 +204,7 @@ async fn a_waiter_that_gets_no_message_still_gets_the_lock() {
     until_everywhere(&nodes, "r").await;
     // A plain DEL publishes nothing.
     on_all(&nodes, &["DEL", "r"]);
-    let _next = within(ms(500) + SLACK, waiter).await.unwrap();
+    let _next = within(ms(1100) + SLACK, waiter).await.unwrap();
 }
 
 #[tokio::test]
@@ -216,11 +215,12 @@ async fn exclusion_does_not_depend_on_the_queue_or_on_messages() {
     for _ in 0..3 {
         until_queued(&nodes, "r", 1).await;
         let tickets: Vec<String> = nodes[0].run(&["ZRANGE", "__redlock:queue:r", "0", "0"]);
-        let id = &tickets[0].split_once('?').unwrap().1[..32];
+        let name = tickets[0].split_once('?').unwrap().1.split_once(':').unwrap().0;
+        let client = &name[name.len() - 16..];
         on_all(&nodes, &["DEL", "__redlock:queue:r"]);
         for node in nodes.iter() {
-            let channel = format!("__redlock:wake:{}", &id[..16]);
-            assert_eq!(node.run::<usize>(&["PUBLISH", &channel, id]), 1);
+            let channel = format!("__redlock:wake:{client}");
+            assert_eq!(node.run::<usize>(&["PUBLISH", &channel, name]), 1);
         }
     }
     until_queued(&nodes, "r", 1).await;
@@ -270,4 +270,140 @@ async fn a_waiter_asks_at_the_first_wake_up() {
     assert!(!waiting.is_finished(), "one vote is no grant");
     links.heal();
     ok(within(PATIENCE, waiting).await.unwrap().release()).await;
+}
+
+const MODES: [Mode; 3] = [Mode::Exclusive, Mode::Read, Mode::Permit(2)];
+
+/// Takes `name` in any mode, and lets go at once.
+async fn visit(redlock: Redlock, name: String, mode: Mode) {
+    match mode {
+        Mode::Read => ok(ok(redlock.read(name, HOUR)).await.release()).await,
+        Mode::Permit(k) => ok(ok(redlock.semaphore(name, k).acquire(HOUR)).await.release()).await,
+        _ => ok(ok(redlock.lock(name, HOUR)).await.release()).await,
+    }
+}
+
+/// Holds `name` so that nobody gets it in `mode`.
+async fn block(redlock: &Redlock, name: &str, mode: Mode) -> (Option<Guard>, Vec<Permit>) {
+    let Mode::Permit(k) = mode else { return (Some(ok(redlock.lock(name, HOUR)).await), vec![]) };
+    (None, join_all((0..k).map(|_| ok(redlock.semaphore(name, k).acquire(HOUR)))).await)
+}
+
+/// The commands since `CONFIG RESETSTAT`, in scripts too, less those with which a client keeps an eye on the node.
+fn work(node: &Server) -> usize {
+    let stats: redis::InfoDict = node.run(&["INFO", "stats"]);
+    let watching: usize = ["info", "time", "mget"].iter().map(|name| calls(node, name)).sum();
+    stats.get::<usize>("total_commands_processed").unwrap().saturating_sub(watching)
+}
+
+#[tokio::test]
+async fn a_wait_costs_a_node_at_most_two_commands_a_second() {
+    let (nodes, holder) = deployment(1).await;
+    let (redlock, mut held) = (client(&nodes).await, Vec::new());
+    for (number, mode) in MODES.into_iter().cycle().take(30).enumerate() {
+        let name = format!("r{number}");
+        held.push(block(&holder, &name, mode).await);
+        tokio::spawn(visit(redlock.clone(), name.clone(), mode));
+        until_queued(&nodes, &name, 1).await;
+    }
+    let start = Instant::now();
+    on_all(&nodes, &["CONFIG", "RESETSTAT"]);
+    eventually("each has looked twice", async || calls(&nodes[0], "pttl") >= 60).await;
+    let each = work(&nodes[0]) as f64 / 30.0 / start.elapsed().as_secs_f64();
+    assert!(each <= 2.0, "{each} commands a second");
+}
+
+#[tokio::test]
+async fn a_grant_costs_no_more_in_a_long_queue() {
+    let (nodes, holder) = deployment(1).await;
+    let clients = clients(&nodes, 50).await;
+    // A client's first lock brings its enrolment.
+    join_all(clients.iter().map(|redlock| visit(redlock.clone(), "first".into(), Mode::Read)))
+        .await;
+    for mode in MODES {
+        let cost = async |count: usize| {
+            let held = block(&holder, "r", mode).await;
+            on_all(&nodes, &["CONFIG", "RESETSTAT"]);
+            let visits = clients[..count].iter().map(|one| visit(one.clone(), "r".into(), mode));
+            tokio::join!(join_all(visits), async {
+                until_queued(&nodes, "r", count).await;
+                drop(held);
+            });
+            work(&nodes[0]) / count
+        };
+        let (short, long) = (cost(5).await, cost(50).await);
+        assert!(long <= 2 * short, "{mode:?}: {short} commands a grant, and then {long}");
+    }
+}
+
+#[tokio::test]
+async fn any_number_of_silent_waiters_delay_the_others_by_two_seconds() {
+    let (nodes, holder) = deployment(1).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    let doomed = join_all((0..6).map(|_| linked(&nodes))).await;
+    let _tasks = Vec::from_iter(doomed.iter().map(|(redlock, _)| spawn(redlock.lock("r", HOUR))));
+    until_queued(&nodes, "r", 6).await;
+    doomed.iter().for_each(|(_, links)| links.cut(Direction::Both));
+    let survivor = spawn(holder.read("r", HOUR));
+    until_queued(&nodes, "r", 7).await;
+    ok(guard.release()).await;
+    drop(within(2 * SECOND + SLACK, survivor).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_never_polled_delays_the_others_by_a_second() {
+    let (nodes, holder) = deployment(1).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    let mut idle = client(&nodes).await.lock("r", HOUR).into_future();
+    tokio::select! {
+        result = &mut idle => panic!("{result:?}"),
+        () = until_queued(&nodes, "r", 1) => {}
+    }
+    ok(guard.release()).await;
+    drop(within(SECOND + SLACK, ok(holder.lock("r", HOUR))).await);
+    drop(ok(idle).await);
+}
+
+#[tokio::test]
+async fn a_killed_writer_does_not_keep_readers_from_joining_a_reader() {
+    let (nodes, redlock) = deployment(1).await;
+    let _reader = ok(redlock.read("r", HOUR)).await;
+    let (doomed, links) = linked(&nodes).await;
+    let _writer = spawn(doomed.lock("r", HOUR));
+    until_queued(&nodes, "r", 1).await;
+    let second = spawn(redlock.read("r", HOUR));
+    until_queued(&nodes, "r", 2).await;
+    links.sever();
+    drop(within(SECOND + SLACK, second).await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_ticket_is_left_when_a_burst_ends() {
+    let nodes = Nodes::start(3);
+    let clients = clients(&nodes, 4).await;
+    let request = |(number, redlock): (usize, &Redlock)| {
+        let visit = visit(redlock.clone(), "r".into(), MODES[number % 2]);
+        // One in three is cancelled, at any step.
+        let limit = if number % 3 == 0 { ms(number as u64 / 4) } else { PATIENCE };
+        tokio::spawn(tokio::time::timeout(limit, visit))
+    };
+    join_all(clients.iter().cycle().take(200).enumerate().map(request)).await;
+    join_all(clients.iter().map(Redlock::shutdown)).await;
+    assert!(ok(clients[0].status("r")).await.waiters.is_empty());
+    assert_eq!(copies(&nodes, "__redlock:queue:r") + copies(&nodes, "r"), 0);
+}
+
+#[tokio::test]
+async fn a_node_that_was_away_when_a_wait_ended_loses_the_ticket_on_its_return() {
+    let (nodes, holder) = deployment(3).await;
+    let _guard = ok(holder.lock("r", HOUR)).await;
+    let (redlock, links) = linked(&nodes).await;
+    let waiter = spawn(redlock.lock("r", HOUR));
+    until_queued(&nodes, "r", 1).await;
+    links.reach_only(&[0, 1]);
+    until_voting(&redlock, 2).await;
+    waiter.abort();
+    until_queued(&nodes[..2], "r", 0).await;
+    links.restore();
+    within(5 * SECOND, until_queued(&nodes, "r", 0)).await;
 }

@@ -5,7 +5,7 @@ return each(2, function(key, token, ttl)
   if broken(token) then return -1 end
   local lock, mode = take(key), parse(token)
   if not left(lock, token) then
-    if not admits(lock, mode) then unreserve(lock, 0) end
+    if not admits(lock, mode) then unreserve(lock, '0') end
     if not admits(lock, mode) then return 0 end
   end
   prolong(lock, token, tonumber(ttl))

@@ -4,5 +4,6 @@ return each(2, function(key, token, ms)
   local lock = take(key)
   if not left(lock, token) then return 0 end
   put(lock, token, tonumber(ms))
+  call('DEL', due_of(key))
   return 1
 end)

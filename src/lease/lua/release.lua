@@ -18,6 +18,8 @@ return each(0, function(key)
   else
     local lock = take(key)
     if not drop(lock, token) then return 0 end
+    -- What is left may end sooner, as when the lease was passed to another process.
+    if waiters and lock.value then call('SET', due_of(key), '', 'XX', 'PX', digits(RESERVATION)) end
     promote(lock)
   end
   return 1

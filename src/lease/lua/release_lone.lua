@@ -1,9 +1,9 @@
 -- The start of release.lua, and all of it that most calls run: every key holds only its token, and
 -- nobody waits. It stands before the prelude, whose functions take longer to define than this takes.
 local values = redis.call('MGET', ARGV[1] .. 'waiting', unpack(KEYS))
--- 'waiting' exists while any queue does, which saves looking for each key's queue.
+-- 'waiting' lasts as long as any queue, and its absence saves looking for each key's.
 local waiters = table.remove(values, 1)
-if waiters and #KEYS > 1 then
+if waiters then
   local queues, queue = {}, ARGV[1] .. 'queue:'
   for i, key in ipairs(KEYS) do queues[i] = queue .. key end
   waiters = redis.call('EXISTS', unpack(queues)) > 0

@@ -5,7 +5,7 @@
 local RESERVED, KINDS = '__redlock:', {
   mark = 'string', annex = 'string', fence = 'string', repair = 'string',
   broken = 'expiring', waiting = 'expiring', repairer = 'expiring',
-  ['alive:'] = 'expiring', ['slot:'] = 'expiring', ['witness:'] = 'expiring',
+  ['alive:'] = 'expiring', ['due:'] = 'expiring', ['slot:'] = 'expiring', ['witness:'] = 'expiring',
   ['claim:'] = 'expiring', ['used:'] = 'expiring',
   register = 'set', roll = 'set', reports = 'set', reclaimed = 'set', lingering = 'set',
   ['set:'] = 'set', ['queue:'] = 'set', ['freed:'] = 'set',

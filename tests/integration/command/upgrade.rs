@@ -85,6 +85,27 @@ fn old_and_new_clients_work_and_exclude_each_other_after_all_nodes_restart() {
 
 #[test]
 #[ignore = "it builds the last release; run make upgrade"]
+fn old_and_new_waiters_share_one_queue() {
+    let (old, nodes) = (released_command().to_str().unwrap(), Nodes::start(3));
+    let queued = || json(&nodes, "status a")["waiters"].as_array().unwrap().len();
+    let start = |program| script_of(program, &nodes, "--ttl 1h a", "echo inside; cat");
+    let (mut holder, mut waiters) = (start(old), Vec::new());
+    holder.expect("inside");
+    for program in [REDLOCK, old, old, REDLOCK, REDLOCK, old] {
+        waiters.push(start(program));
+        eventually_blocking("it waits", || queued() == waiters.len());
+    }
+    for mut next in waiters {
+        assert_eq!(next.out.text(), "", "two holders");
+        holder.finish().is(0, "");
+        next.expect("inside");
+        holder = next;
+    }
+    holder.finish().is(0, "");
+}
+
+#[test]
+#[ignore = "it builds the last release; run make upgrade"]
 fn the_last_release_takes_the_round_trips_that_this_one_is_held_to() {
     assert_eq!(trips::round_trips(released_command().to_str().unwrap()), trips::RELEASED);
 }

@@ -40,7 +40,7 @@ pub struct Fairness {
     pub settle: Duration,
     /// Requests closer together than this arrived at the same time.
     pub grace: Duration,
-    /// How many later arrivals may be served before a waiter.
+    /// How many later arrivals may be served before a waiter, besides those in another client's turn.
     pub overtakes: usize,
 }
 

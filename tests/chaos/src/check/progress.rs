@@ -5,6 +5,10 @@ use std::time::Duration;
 use super::{Expect, Fairness, Findings, Rule};
 use crate::history::{History, Hold, Mode, What};
 
+/// For how long after a grant a client may pass the lease among its own tasks, and a millisecond
+/// each for its clock and for ours.
+const TURN: Duration = Duration::from_millis(12);
+
 pub(super) fn check(history: &History, expect: &Expect, found: &mut Findings) {
     let mut too_quiet = |message| found.add(Rule::TooQuiet, history.end(), &[], message);
     for (what, count, least) in [
@@ -51,12 +55,15 @@ fn fairness(history: &History, from: Duration, bound: &Fairness, found: &mut Fin
     queued.retain(|h| h.asked >= from && h.request.waits && h.request.resources.len() == 1);
     for (index, waiter) in queued.iter().enumerate() {
         let served = waiter.answered().unwrap_or(history.end());
+        let came_later = |rival: &Hold| rival.asked > waiter.asked + bound.grace;
         let overtakes = |rival: &&&Hold| {
             let modes = (waiter.request.mode, rival.request.mode);
-            rival.asked > waiter.asked + bound.grace
+            came_later(rival)
                 && rival.request.resources == waiter.request.resources
                 && modes != (Mode::Read, Mode::Read)
                 && (rival.grant.as_ref()).is_some_and(|g| g.from < served && g.lease == rival.id)
+                && (rival.id.client == waiter.id.client
+                    || !history.holds.iter().any(|h| !came_later(h) && is_in_turn_of(h, rival)))
         };
         let later = queued[index + 1..].iter();
         let ahead: Vec<_> =
@@ -67,4 +74,12 @@ fn fairness(history: &History, from: Duration, bound: &Fairness, found: &mut Fin
             found.add(Rule::Fairness, served, &[id, ahead[0].id], message);
         }
     }
+}
+
+/// Whether `hold` was granted in the turn that its client got through `first`.
+fn is_in_turn_of(first: &Hold, hold: &Hold) -> bool {
+    let (Some(began), Some(grant)) = (&first.grant, &hold.grant) else { return false };
+    first.id.client == hold.id.client
+        && first.request.resources == hold.request.resources
+        && (began.from..=began.from + TURN).contains(&grant.from)
 }

@@ -8,6 +8,10 @@ fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+fn request(resources: &[&str], mode: Mode) -> Request {
+    Request { resources: resources.iter().map(|&name| name.into()).collect(), mode, waits: true }
+}
+
 /// A history under construction. Times are milliseconds, and the faults stop at 0.
 struct Story {
     events: Vec<Event>,
@@ -36,12 +40,7 @@ impl Story {
 
     fn ask(&mut self, at: u64, resources: &[&str], mode: Mode) -> HoldId {
         let hold = HoldId { client: 0, worker: 0, serial: self.events.len() as u64 };
-        let request = Request {
-            resources: resources.iter().map(|&name| name.into()).collect(),
-            mode,
-            waits: true,
-        };
-        self.at(at, What::Asked(hold, request));
+        self.at(at, What::Asked(hold, request(resources, mode)));
         hold
     }
 
@@ -260,6 +259,21 @@ fn a_waiter_may_be_passed_only_so_often() {
         story.breaks(&[]);
         story.hold(20..30, &["a"], mode);
         story.breaks(&[Rule::Fairness]);
+    }
+}
+
+#[test]
+fn another_client_may_serve_its_later_tasks_only_in_its_turn() {
+    for (later, broken) in [(60, &[][..]), (65, &[Rule::Fairness])] {
+        let mut story = Story::new();
+        story.expect.fairness = Some(Fairness { settle: ms(0), grace: ms(5), overtakes: 0 });
+        let waiter = HoldId { client: 1, worker: 0, serial: 0 };
+        story.at(0, What::Asked(waiter, request(&["a"], Exclusive)));
+        story.grant(waiter, 80..90, None, None);
+        let first = story.ask(0, &["a"], Exclusive);
+        story.grant(first, 50..51, None, None);
+        story.lock(later..70);
+        story.breaks(broken);
     }
 }
 

@@ -32,10 +32,12 @@ pub fn is_admitted(url: &str) -> bool {
     mark["in"].is_object() && mark["run"].as_str() == run_id
 }
 
-/// The keys on a node, other than those that are there for good.
+/// The keys on a node, other than those that are there for good, and the queues that killed waiters
+/// leave for up to a minute.
 pub fn passing_keys(url: &str) -> Vec<String> {
-    let keys = connect(url).and_then(|mut node| Cmd::keys("*").query(&mut node));
-    let mut keys: Vec<String> = keys.expect("a healthy node refused KEYS");
-    keys.retain(|key| !is_permanent(key));
+    let mut node = connect(url).expect("a healthy node refused a connection");
+    let mut keys: Vec<String> = Cmd::keys("*").query(&mut node).expect("it refused KEYS");
+    let mut lapses = |key: &str| matches!(Cmd::ttl(key).query(&mut node), Ok(-2 | 0..=60i64));
+    keys.retain(|key| !(is_permanent(key) || key.starts_with("__redlock:queue:") && lapses(key)));
     keys
 }

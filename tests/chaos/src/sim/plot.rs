@@ -20,8 +20,8 @@ const REPAIR: Millis = 2_000;
 /// How much longer it may take once lists have differed: a contested node is left alone so long.
 const TRUCE: Millis = 2_000;
 
-/// How long a ticket outlives its waiter, at most.
-const TICKET: Millis = 1_500;
+/// How long a queue outlives its last waiter, at most.
+const TICKET: Millis = 60_000;
 
 pub(super) async fn play(director: &mut Director) {
     let stage = director.stage.clone();

@@ -23,7 +23,7 @@ pub const PERMITS: usize = 2;
 
 /// Whether `key` stays on a node when no lock is in use.
 pub fn is_permanent(key: &str) -> bool {
-    let names = ["mark", "annex", "fence", "register", "roll", "lingering"];
+    let names = ["mark", "annex", "fence", "register", "roll", "lingering", "waiting"];
     key.strip_prefix("__redlock:")
         .is_some_and(|name| names.contains(&name) || name.starts_with("witness:"))
 }

@@ -48,7 +48,7 @@ fn locks_survive_when_a_majority_forgets() {
 
 #[test]
 fn restart_delay_keeps_exclusion_after_a_majority_forgets() {
-    let totals = clean_campaign(4, Premise::RestartDelay);
+    let totals = clean_campaign(6, Premise::RestartDelay);
     assert!(totals.faults.contains_key("clock set back"), "{totals}");
 }
 
