@@ -28,8 +28,9 @@
 //! # Time
 //!
 //! Nodes that are made inside a Tokio runtime keep its clock, and their clients run on it and end with
-//! it. Under `#[tokio::test(start_paused = true)]` no wait takes real time. Leases are renewed during a
-//! `sleep`. To them `tokio::time::advance` is a stall, as is blocking the runtime's only thread.
+//! it. Under `#[tokio::test(start_paused = true)]` a wait costs only the work that clients do meanwhile.
+//! Leases are renewed during a `sleep`, so one of hours takes many seconds. To them `tokio::time::advance`
+//! is a stall, as is blocking the runtime's only thread.
 //!
 //! Nodes that are made outside a runtime, and those of [`blocking`], keep real time, and each of their
 //! clients has its own thread.

@@ -108,8 +108,8 @@ impl Nodes {
     /// A connection to a further server, for the data that the [`store`](crate::store) helpers guard.
     /// All connections see the same data, whatever happens to the quorum.
     ///
-    /// Besides the helpers it takes `GET`, `MGET`, `SET`, `DEL`, `EXISTS`, `PEXPIRE` and `PTTL`, for a
-    /// test to set data up and look at it. A command that it lacks gives an error which says so.
+    /// Besides the helpers it takes `GET`, `MGET`, `SET`, `SETEX`, `INCRBY`, `DECRBY`, `DEL`, `EXISTS`,
+    /// `EXPIRE`, `PEXPIRE` and `PTTL`. A command that it lacks gives an error which says so.
     ///
     /// # Errors
     /// [`NoRuntime`](Error::NoRuntime) outside Tokio.

@@ -57,9 +57,12 @@ impl Store {
         if self.disabled.is_some_and(|command| command.as_bytes() == name) {
             return Err(Reply::error("ERR Unknown Redis command called from script"));
         }
-        let grows = matches!(name, b"SET" | b"ZADD");
+        let grows = matches!(name, b"SET" | b"SETEX" | b"INCRBY" | b"DECRBY" | b"ZADD");
         let writes = grows
-            || matches!(name, b"DEL" | b"PEXPIRE" | b"PEXPIREAT" | b"ZREM" | b"ZREMRANGEBYSCORE");
+            || matches!(
+                name,
+                b"DEL" | b"EXPIRE" | b"PEXPIRE" | b"PEXPIREAT" | b"ZREM" | b"ZREMRANGEBYSCORE"
+            );
         if writes && self.read_only {
             return Err(Reply::error("READONLY You can't write against a read only replica."));
         }
@@ -79,6 +82,12 @@ impl Store {
                 Reply::bulk(substring(self.string(key)?.unwrap_or_default(), start, end))
             }
             (b"SET", [key, value, options @ ..]) => self.set(key, value, options)?,
+            (b"SETEX", [key, ttl, value]) => self.set(key, value, &[b"EX", ttl])?,
+            (b"INCRBY", [key, step]) => self.count(key, integer(step)?, i64::checked_add)?,
+            (b"DECRBY", [key, step]) => self.count(key, integer(step)?, i64::checked_sub)?,
+            (b"EXPIRE", [key, ttl]) => {
+                Reply::Integer(self.expire(key, integer(ttl)?.saturating_mul(1000)).into())
+            }
             (b"DEL", keys @ [_, ..]) => {
                 Reply::count(keys.iter().filter(|key| self.keys.remove(key)).count())
             }
@@ -141,8 +150,8 @@ impl Store {
                     expires = old.and_then(|entry| entry.expires);
                     rest
                 }
-                [b"PX", ttl, rest @ ..] => {
-                    let ttl = integer(ttl)?;
+                [unit @ (b"PX" | b"EX"), ttl, rest @ ..] => {
+                    let ttl = integer(ttl)?.saturating_mul(if *unit == b"EX" { 1000 } else { 1 });
                     if ttl <= 0 {
                         return Err(Reply::error("ERR invalid expire time in 'set' command"));
                     }
@@ -157,6 +166,13 @@ impl Store {
         }
         self.keys.insert(key, Value::String(value.to_vec()), expires);
         Ok(Reply::ok())
+    }
+
+    fn count(&mut self, key: &[u8], step: i64, apply: fn(i64, i64) -> Option<i64>) -> Outcome {
+        let sum = apply(self.string(key)?.map_or(Ok(0), integer)?, step);
+        let sum = sum.ok_or_else(|| Reply::error("ERR increment or decrement would overflow"))?;
+        self.set(key, sum.to_string().as_bytes(), &[b"KEEPTTL"])?;
+        Ok(Reply::Integer(sum))
     }
 
     fn expire(&mut self, key: &[u8], ttl: i64) -> bool {
