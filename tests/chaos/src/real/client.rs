@@ -14,7 +14,7 @@ use super::load;
 use super::log::{Clock, Report};
 use super::usage::Usage;
 use crate::history::Event;
-use crate::workload::{Mix, StoreError, Stored, Worker, World};
+use crate::workload::{Mix, Shelf, StoreError, Stored, Worker, World};
 
 /// The environment variable that carries a [`Brief`].
 pub const BRIEF: &str = "REDLOCK_CHAOS_CLIENT";
@@ -71,7 +71,7 @@ async fn work(brief: Brief) {
     let store = redis::Client::open(brief.store).expect("a bad store URL");
     let store = store.get_multiplexed_async_connection_with_config(&patient);
     let store = store.await.expect("cannot reach the store");
-    let world = Real { clock, store };
+    let world = Real { clock, store, shelf: Shelf::default() };
     tokio::spawn(async move {
         loop {
             if let Some(usage) = Usage::measure(client, clock.now()) {
@@ -97,6 +97,7 @@ fn send(report: &Report) {
 }
 
 struct Real {
+    shelf: Shelf,
     clock: Clock,
     store: MultiplexedConnection,
 }
@@ -108,6 +109,10 @@ impl World for Real {
 
     fn record(&self, event: Event) {
         send(&Report::Event(event));
+    }
+
+    fn shelf(&self) -> &Shelf {
+        &self.shelf
     }
 
     fn stopping(&self) -> bool {

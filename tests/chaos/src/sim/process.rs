@@ -27,7 +27,7 @@ use super::scenario::Dice;
 use super::socket::Socket;
 use super::stage::{Stage, panic_message};
 use crate::history::{Event, What};
-use crate::workload::{Stored, Worker, World};
+use crate::workload::{Shelf, Stored, Worker, World};
 
 /// A node's address is this port plus its number. Nothing ever listens there.
 pub(super) const FIRST_PORT: u16 = 7000;
@@ -339,6 +339,10 @@ impl World for Process {
             self.stage.note(What::Unexpected(format!("{hold} is granted with too short a list")));
         }
         self.stage.record(event);
+    }
+
+    fn shelf(&self) -> &Shelf {
+        &self.stage.shelf
     }
 
     fn stopping(&self) -> bool {

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 
 use super::clock::{Epoch, Millis};
 use super::network::Network;
+use super::premise::Premise;
 use super::scenario::{Dice, Scenario};
 use crate::history::{Event, What};
-use crate::workload::{StoreError, Stored};
+use crate::workload::{Shelf, StoreError, Stored};
 
 pub(super) struct Stage {
     pub scenario: Scenario,
@@ -21,6 +22,7 @@ pub(super) struct Stage {
     pub events: Mutex<Vec<Event>>,
     /// The labels that an operator has had forgotten, and when.
     pub forgotten: Mutex<Vec<(String, Millis)>>,
+    pub shelf: Shelf,
     counters: Mutex<BTreeMap<String, Counter>>,
     stopping: AtomicBool,
 }
@@ -38,6 +40,7 @@ impl Stage {
         let clients = scenario.client_clocks.len();
         let network = Network::new(&scenario.node_clocks, clients, scenario.latency, epoch, dice);
         Self {
+            shelf: Shelf::new(scenario.premise == Premise::Kept),
             scenario,
             epoch,
             network: Arc::new(Mutex::new(network)),

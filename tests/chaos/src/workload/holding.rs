@@ -6,8 +6,9 @@ use redlock::{Error, Guard, Loss, Permit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::plan::{Fence, Kind, Plan};
+use super::shelf::{Fate, Parcel};
 use super::{StoreError, World, note};
-use crate::history::{Event, HoldId, What};
+use crate::history::{Event, HoldId, Request, What};
 
 /// Two readings of one expiry differ by the time between reading the two clocks.
 const JITTER: Duration = Duration::from_millis(1);
@@ -41,6 +42,13 @@ impl Grip {
         }
     }
 
+    fn slot(&self) -> Option<usize> {
+        match self {
+            Self::Guard(_) => None,
+            Self::Permit(permit) => Some(permit.slot()),
+        }
+    }
+
     /// The time now and the end of validity. The true clock is read first, so a stall between
     /// the two readings can only understate the claim, and never invents an overlap.
     fn claim(&self, world: &impl World) -> (Duration, Option<Duration>) {
@@ -60,15 +68,7 @@ impl<'a, W: World> Holding<'a, W> {
     ) -> Self {
         let (at, until) = grip.claim(world);
         let until = until.unwrap_or(at);
-        let what = What::Granted {
-            hold: id,
-            until,
-            slot: match &grip {
-                Grip::Guard(_) => None,
-                Grip::Permit(permit) => Some(permit.slot()),
-            },
-            reenters,
-        };
+        let what = What::Granted { hold: id, until, slot: grip.slot(), reenters };
         world.record(Event { at, what });
         Self { id, world, grip, is_fixed: plan.fixed, until: Some(until) }
     }
@@ -127,6 +127,31 @@ impl<'a, W: World> Holding<'a, W> {
             Grip::Permit(permit) => permit.release().await,
         };
         tolerate(self.world, self.id, self.is_fixed, "release", released);
+    }
+
+    /// Detaches for `ttl`, and shelves the handle. Where handles must last, the time until someone
+    /// tries to resume it is claimed as the hold `next`.
+    pub async fn detach(mut self, plan: &Plan, ttl: Duration, next: HoldId) {
+        self.observe();
+        let (world, slot, at) = (self.world, self.grip.slot(), self.world.now());
+        world.record(Event { at, what: What::Released(self.id) });
+        let handle = match self.grip {
+            Grip::Guard(guard) => guard.detach(ttl).await,
+            Grip::Permit(permit) => permit.detach(ttl).await,
+        };
+        let Some(handle) = tolerate(world, self.id, self.is_fixed, "detach", handle) else {
+            return;
+        };
+        let until = at + world.true_span(ttl.mul_f64(0.99) - Duration::from_millis(2));
+        if world.shelf().is_durable {
+            let request = Request { waits: false, ..plan.request() };
+            let granted = What::Granted { hold: next, until, slot, reenters: None };
+            world.record(Event { at, what: What::Asked(next, request) });
+            world.record(Event { at, what: granted });
+        }
+        let fate = Fate { is_settled: plan.abandons, ..Fate::default() }.into();
+        let (kind, names) = (plan.kind, plan.names.clone());
+        world.shelf().put(Parcel { handle, kind, names, hold: next, until, fate });
     }
 
     async fn stay(&mut self, span: Duration, ttl: Duration) {

@@ -5,11 +5,13 @@
 
 mod holding;
 mod plan;
+mod shelf;
 mod worker;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+pub use shelf::Shelf;
 pub use worker::Worker;
 
 use crate::history::{Event, What};
@@ -21,11 +23,12 @@ pub const POOL: &str = "pool";
 /// The semaphore's size.
 pub const PERMITS: usize = 2;
 
-/// Whether `key` stays on a node when no lock is in use.
+/// Whether `key` stays on a node when no lock is in use. A used handle's receipt does for a minute.
 pub fn is_permanent(key: &str) -> bool {
     let names = ["mark", "annex", "fence", "register", "roll", "lingering", "waiting"];
-    key.strip_prefix("__redlock:")
-        .is_some_and(|name| names.contains(&name) || name.starts_with("witness:"))
+    key.strip_prefix("__redlock:").is_some_and(|name| {
+        names.contains(&name) || name.starts_with("witness:") || name.starts_with("used:")
+    })
 }
 
 /// A client's surroundings.
@@ -40,6 +43,9 @@ pub trait World {
 
     /// Adds to the history, in a way that outlasts this client being killed straight afterwards.
     fn record(&self, event: Event);
+
+    /// Where detached locks are left, for this client or for all.
+    fn shelf(&self) -> &Shelf;
 
     /// Whether to stop asking for locks.
     fn stopping(&self) -> bool;

@@ -29,6 +29,7 @@ pub(super) enum Fence {
     Late,
 }
 
+#[derive(Clone)]
 pub(super) struct Plan {
     pub kind: Kind,
     pub names: Vec<String>,
@@ -45,6 +46,11 @@ pub(super) struct Plan {
     /// Whether a re-entry outlives the guard that it re-entered.
     pub outer_first: bool,
     pub drops: bool,
+    /// The holder detaches for this long, and then perhaps nobody resumes in time.
+    pub detach: Option<Duration>,
+    pub abandons: bool,
+    /// The task resumes the latest handle even if that is used up.
+    pub resumes_any: bool,
     pub think: Duration,
 }
 
@@ -94,6 +100,9 @@ impl Plan {
             },
             outer_first: rng.random(),
             drops: rng.random_bool(0.3),
+            detach: sometimes(rng, 0.05, short / 2).map(|extra| short / 2 + extra),
+            abandons: rng.random_bool(0.05),
+            resumes_any: rng.random_bool(0.05),
             think: up_to(rng, mix.think),
         }
     }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use redlock::{Acquire, Error, Redlock};
+use redlock::{Acquire, Error, Loss, Redlock};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::holding::{Grip, Holding};
 use super::plan::{Fence, Kind, Plan};
+use super::shelf::Parcel;
 use super::{Mix, PERMITS, World, note};
 use crate::history::{HoldId, Refusal, What};
 
@@ -45,12 +46,58 @@ impl<'a, W: World> Worker<'a, W> {
             if self.last.worker % 3 == 2 && plan.waits {
                 plan.wait_at_most = Some(mix.hold * 2);
             }
-            if let Some(mut holding) = self.acquire(&plan).await {
+            let holding = match self.world.shelf().find(&self.suffix, plan.resumes_any) {
+                Some(parcel) => {
+                    (plan.kind, plan.names, plan.waits) =
+                        (parcel.kind, parcel.names.clone(), false);
+                    self.resume(&plan, &parcel).await
+                }
+                None => self.acquire(&plan).await,
+            };
+            if let Some(mut holding) = holding {
                 holding.work(&plan).await;
-                holding.end(plan.drops).await;
+                match plan.detach {
+                    Some(ttl) => holding.detach(&plan, ttl, self.next_id()).await,
+                    None => holding.end(plan.drops).await,
+                }
             }
             sleep(plan.think).await;
         }
+    }
+
+    fn next_id(&mut self) -> HoldId {
+        self.last.serial += 1;
+        self.last
+    }
+
+    /// Resumes a handle, which other tasks may be trying too or may have used.
+    async fn resume(&mut self, plan: &Plan, parcel: &Parcel) -> Option<Holding<'a, W>> {
+        let (world, redlock, handle) = (self.world, self.redlock, &parcel.handle);
+        let is_durable = world.shelf().is_durable;
+        parcel.fate.lock().callers += 1;
+        if is_durable {
+            note(world, What::Released(parcel.hold));
+        }
+        let on_loss = |id, reason| {
+            parcel.fate.lock().is_settled = true;
+            if is_durable && parcel.is_lost_early(reason, world.now()) {
+                note(world, What::Unexpected(format!("{id} finds a sound handle lost: {reason}")));
+            }
+            true
+        };
+        let grip = if plan.kind == Kind::Permit {
+            let call = redlock.semaphore(&plan.names[0], PERMITS).resume(handle, plan.ttl);
+            Grip::Permit(self.ask_or_lose(plan, call, on_loss).await.ok()?)
+        } else {
+            let call = redlock.resume(handle, plan.ttl);
+            Grip::Guard(self.ask_or_lose(plan, call, on_loss).await.ok()?)
+        };
+        let (holding, mut fate) = (self.begin(plan, grip, None), parcel.fate.lock());
+        fate.is_settled = true;
+        if let Some(earlier) = fate.resumed_by.replace(holding.id).filter(|_| is_durable) {
+            holding.complain(&format!("resumed the same handle as {earlier}"));
+        }
+        Some(holding)
     }
 
     async fn acquire(&mut self, plan: &Plan) -> Option<Holding<'a, W>> {
@@ -125,8 +172,17 @@ impl<'a, W: World> Worker<'a, W> {
         plan: &Plan,
         call: Acquire<T>,
     ) -> Result<T, Refusal> {
-        self.last.serial += 1;
-        let id = self.last;
+        self.ask_or_lose(plan, call, |_, _| false).await
+    }
+
+    /// Makes a call, which may fail with `Lost` if `may_lose` says so.
+    async fn ask_or_lose<T: Send + 'static>(
+        &mut self,
+        plan: &Plan,
+        call: Acquire<T>,
+        may_lose: impl Fn(HoldId, Loss) -> bool,
+    ) -> Result<T, Refusal> {
+        let id = self.next_id();
         note(self.world, What::Asked(id, plan.request()));
         // The client's clock may run a little fast.
         let deadline = plan.wait_at_most.map(|limit| Instant::now() + limit.mul_f64(0.99));
@@ -139,6 +195,7 @@ impl<'a, W: World> Worker<'a, W> {
             Some(Ok(guard)) => return Ok(guard),
             None => Refusal::Cancelled,
             Some(Err(Error::Held { .. })) => Refusal::Held,
+            Some(Err(Error::Lost { reason, .. })) if may_lose(id, reason) => Refusal::Held,
             Some(Err(error @ (Error::NoQuorum { .. } | Error::TooSlow { .. }))) => {
                 note(self.world, What::Failed(id, error.to_string()));
                 match deadline.is_some_and(|deadline| Instant::now() >= deadline) {
