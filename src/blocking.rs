@@ -139,6 +139,7 @@ impl Redlock {
         repair_all(skip: &[&str], progress: impl FnMut(RepairProgress)) -> Result<Survey>;
         status(resource: impl AsRef<str>) -> Result<Status>;
         list() -> Result<Vec<Status>>;
+        list_matching(pattern: impl AsRef<str>, progress: impl FnMut(crate::ListProgress)) -> Result<Vec<Status>>;
         break_lock(resource: impl AsRef<str>) -> Result<Broken>;
         break_lock_now(resource: impl AsRef<str>) -> Result<Broken>;
         forget(client: crate::ClientId) -> Result<crate::Holder>;
@@ -146,6 +147,11 @@ impl Redlock {
         reset() -> Result<()>;
         force_reset() -> Result<()>;
         shutdown() -> ();
+    }
+
+    /// See [`crate::Redlock::watch`].
+    pub fn watch(&self, resource: impl AsRef<str>) -> Watch {
+        Watch { inner: self.inner.watch(resource), runtime: self.runtime.clone() }
     }
 
     /// A new identity for reentrant locks.
@@ -156,6 +162,22 @@ impl Redlock {
     /// See [`crate::Redlock::semaphore`].
     pub fn semaphore(&self, name: impl AsRef<str>, permits: usize) -> Semaphore {
         Semaphore { inner: self.inner.semaphore(name, permits), runtime: self.runtime.clone() }
+    }
+}
+
+/// The blocking form of [`crate::Watch`]. Each item is what [`crate::Watch::changed`] gives.
+#[derive(Debug)]
+#[must_use = "a watch does nothing until it is iterated"]
+pub struct Watch {
+    inner: crate::Watch,
+    runtime: Arc<Runtime>,
+}
+
+impl Iterator for Watch {
+    type Item = Result<Vec<crate::Holder>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.runtime.block_on(self.inner.changed()))
     }
 }
 

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::admin::{self, Broken, Freeing, Prefixes, RepairProgress, Status, Survey};
+use crate::admin::{
+    self, Broken, Freeing, ListProgress, Prefixes, RepairProgress, Status, Survey, Watch, Watcher,
+};
 use crate::error::{Result, require};
 use crate::holder::{ClientId, Holder};
 use crate::keys::Mode;
@@ -225,7 +227,43 @@ impl Redlock {
     /// # Errors
     /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
     pub async fn list(&self) -> Result<Vec<Status>> {
-        admin::list(self.nodes()?).await
+        self.list_matching("*", |_| {}).await
+    }
+
+    /// Like [`list`](Self::list), for the names that match `pattern`, which is a glob as Redis has
+    /// them: `*`, `?`, `[a-z]`, and `\` before a character that is meant as it is. `progress` is called
+    /// after each step of the scan.
+    ///
+    /// # Errors
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
+    pub async fn list_matching(
+        &self,
+        pattern: impl AsRef<str>,
+        progress: impl FnMut(ListProgress),
+    ) -> Result<Vec<Status>> {
+        admin::list(self.nodes()?, pattern.as_ref(), progress).await
+    }
+
+    /// Follows who holds `resource`, as followers do to find their leader. It changes nothing.
+    ///
+    /// It looks four times a second, so it can miss a shorter hold. What it says is news and no proof:
+    /// only a guard is that.
+    ///
+    /// ```no_run
+    /// # async fn example(redlock: redlock::Redlock) -> redlock::Result<()> {
+    /// let mut leaders = redlock.watch("leader");
+    /// loop {
+    ///     let holders = leaders.changed().await?;
+    ///     println!("now at {:?}", holders.first().map(|leader| &leader.label));
+    /// }
+    /// # }
+    /// ```
+    pub fn watch(&self, resource: impl AsRef<str>) -> Watch {
+        let start = (self.clone(), Watcher::new(resource.as_ref()));
+        Watch(Box::pin(futures::stream::unfold(start, |(client, mut watcher)| async {
+            let holders = async { watcher.next(client.nodes()?).await }.await;
+            Some((holders, (client, watcher)))
+        })))
     }
 
     /// Ends the leases on `resource` safely. Their renewal is refused from now on, and the resource

@@ -78,8 +78,8 @@ mod transport;
 mod wait;
 
 pub use admin::{
-    Access, Broken, KeyState, LeaseInfo, NodeView, PrefixHealth, RepairProgress, ResourceState,
-    Status, Survey,
+    Access, Broken, KeyState, LeaseInfo, ListProgress, NodeView, PrefixHealth, RepairProgress,
+    ResourceState, Status, Survey, Watch,
 };
 pub use builder::Builder;
 pub use client::Redlock;

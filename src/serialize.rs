@@ -29,6 +29,7 @@ impl Serialize for Status {
             state: self.state(),
             leases: self.leases,
             waiters: self.waiters,
+            waiting_tasks: self.waiting_tasks,
             nodes: self.nodes,
         })
     }
@@ -57,6 +58,9 @@ impl Serialize for LeaseInfo {
             mode: mode,
             permits: permits,
             time_left_ms: millis(self.time_left),
+            held_for_ms: self.held_for.map(millis),
+            broken: self.broken,
+            detached: self.detached,
             nodes: self.nodes,
         })
     }

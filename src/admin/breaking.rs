@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::status::{KeyState, LeaseInfo, PAGE, column, describe};
+use super::status::{KeyState, LeaseInfo, PAGE, Reading, column};
 use crate::error::{Error, Result, require};
 use crate::keys::{Form, Key, Mode, key};
 use crate::lease::{Leases, Origin, TokenId};
@@ -103,8 +103,8 @@ pub(crate) async fn break_leases(
     let deadline = nodes.now() + nodes.settings.outage_timeout;
     nodes.majority(deadline).await?;
     let answers = nodes.read(&keys).await?;
-    let status = describe(nodes, &keys[0], &answers, 0);
-    let leases = status.leases;
+    let status = Reading::without_tombstones(nodes).describe(&keys[0], &answers, 0);
+    let mut leases = status.leases;
     if leases.is_empty()
         && status
             .nodes
@@ -144,6 +144,7 @@ pub(crate) async fn break_leases(
         insist(client, deadline, &entries, Change::Remove).await?;
         free_in = Duration::ZERO;
     }
+    leases.iter_mut().for_each(|lease| lease.broken = true);
     Ok(Broken { leases, free_in })
 }
 

@@ -1,12 +1,18 @@
 //! For operators: seeing who holds a lock, and breaking a lease.
 
 mod breaking;
+mod list;
 mod prefixes;
 mod status;
+mod watch;
 
 pub use breaking::Broken;
 pub(crate) use breaking::{Freeing, break_leases};
+pub use list::ListProgress;
+pub(crate) use list::list;
 pub(crate) use prefixes::Prefixes;
 pub use prefixes::{Access, PrefixHealth, RepairProgress, Survey};
+pub(crate) use status::status;
 pub use status::{KeyState, LeaseInfo, NodeView, ResourceState, Status};
-pub(crate) use status::{list, status};
+pub use watch::Watch;
+pub(crate) use watch::Watcher;

@@ -104,6 +104,18 @@ impl Config {
         self.slot(name)?.set(name, value.as_ref())
     }
 
+    /// Like [`set`](Self::set), unless the setting has a value already.
+    ///
+    /// # Errors
+    /// As for [`set`](Self::set).
+    pub fn or(mut self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
+        let slot = self.slot(name)?;
+        if !slot.is_set() {
+            slot.set(name, value.as_ref())?;
+        }
+        Ok(self)
+    }
+
     /// The nodes, for [`Builder::build`].
     ///
     /// # Errors

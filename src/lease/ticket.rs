@@ -36,6 +36,11 @@ struct Standing {
 }
 
 impl Ticket {
+    /// How many tasks wait in the place of the ticket with this `id`. Release 0.1 does not say.
+    pub fn tasks_in(id: &str) -> Option<usize> {
+        id.split_once('?')?.0.rsplit_once('.')?.1.parse().ok()
+    }
+
     /// The nodes that last said they keep the key for this ticket.
     pub fn reserved(&self) -> NodeSet {
         self.standing.lock().reserved

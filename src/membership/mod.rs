@@ -30,6 +30,7 @@ pub(crate) use calls::Found;
 pub(crate) use enrol::Epoch;
 pub use health::{Health, NodeHealth, NodeState};
 pub(crate) use nodes::Nodes;
+pub(crate) use scan::Glance;
 pub(crate) use search::Search;
 pub(crate) use survey::{Answers, Copies, copies};
 pub(crate) use view::View;

@@ -4,6 +4,8 @@
 //! What a key costs depends on whether it has the prefix and a TTL. Keys come in the order of their
 //! hashes, so one step is a fair sample of the next, and gives its size.
 
+use std::time::Duration;
+
 use redis::FromRedisValue;
 
 use crate::error::Problem;
@@ -12,6 +14,7 @@ use crate::round::{Call, Node};
 use crate::transport::{Script, script};
 
 static LOCKS: Script = script!("../lua/prelude.lua", "lua/scan.lua");
+static GLANCE: Script = script!("../lua/prelude.lua", "../lua/tickets.lua", "lua/glance.lua");
 static OWN_KEYS: Script = script!("lua/own_keys.lua");
 
 /// The work of one step, in keys that are only passed over.
@@ -21,6 +24,14 @@ const CALL: u64 = 1;
 const FOUND: u64 = 12;
 /// The keys in the first step, which is within the budget even if all are locks.
 const FIRST: u64 = BUDGET / (1 + 2 * CALL + FOUND);
+
+/// A lock, as a scan has found it.
+pub(crate) struct Glance {
+    pub key: Key,
+    /// Empty if the key has a queue.
+    pub value: String,
+    pub left: Duration,
+}
 
 /// A scan of one node.
 pub(super) struct Scan<'a> {
@@ -53,6 +64,30 @@ impl<'a> Scan<'a> {
         let keys: Vec<Vec<u8>> = self.step(call, Some(stamp)).await?;
         let names = keys.iter().filter_map(|key| str::from_utf8(key).ok()?.strip_prefix(tag));
         Ok(names.map(Key::from).collect())
+    }
+
+    /// Roughly how much is done. A cursor counts through the table with its bits reversed.
+    pub fn fraction(&self) -> f64 {
+        if self.done { 1.0 } else { self.cursor.reverse_bits() as f64 / u64::MAX as f64 }
+    }
+
+    /// Like [`Self::locks`], with what each holds, for the resources that match the glob `names`.
+    pub async fn glance(
+        &mut self,
+        prefix: &str,
+        names: &str,
+        stamp: u64,
+    ) -> Result<impl Iterator<Item = Glance> + use<>, Problem> {
+        let tag = self.node.hash_tag();
+        let mut pattern = starting_with(&[tag, prefix].concat());
+        pattern.replace_range(pattern.len() - 1.., names);
+        let call = Call::script(&GLANCE).args((self.cursor, self.count, pattern));
+        let found: Vec<(Vec<u8>, Vec<u8>, u64)> = self.step(call, Some(stamp)).await?;
+        Ok(found.into_iter().filter_map(move |(key, value, left)| {
+            let key = str::from_utf8(&key).ok()?.strip_prefix(tag)?.into();
+            let value = String::from_utf8(value).unwrap_or_default();
+            Some(Glance { key, value, left: Duration::from_millis(left) })
+        }))
     }
 
     /// Takes a step, and gives the marks of any prefix and the keys of ours that hold rubbish. Each

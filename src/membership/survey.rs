@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::calls::{Found, found_on, read_keys};
 use super::nodes::Nodes;
-use super::scan::Scan;
+use super::scan::{Glance, Scan};
 use super::view::View;
 use crate::error::{Problem, Result};
 use crate::keys::Key;
@@ -120,14 +120,30 @@ impl Nodes {
 
     /// Every key that has a lock of this prefix on some node.
     pub async fn keys(&self) -> Result<BTreeSet<Key>> {
-        let scans = self.survey(|view| async move { self.scan_all(&view).await }).await?;
-        Ok(scans.into_iter().flatten().flatten().collect())
+        let scans = self.glance("*", &|_, _| {}).await?;
+        Ok(scans.into_iter().flatten().flatten().map(|glance| glance.key).collect())
+    }
+
+    /// The locks that each node has on the resources that match the glob `names`. After each step,
+    /// `on_step` is told what fraction of that node is done and how many it has given.
+    pub async fn glance(
+        &self,
+        names: &str,
+        on_step: &impl Fn(f64, usize),
+    ) -> Result<Answers<Vec<Glance>>> {
+        self.survey(|view| async move { self.scan_all(&view, names, on_step).await }).await
     }
 
     /// Scans each node at its own pace. Once a majority is done, the rest get the node timeout.
-    async fn scan_all(&self, view: &View) -> Result<Answers<Vec<Key>>> {
-        let scan =
-            |node: usize| async move { (node, self.scan(node, view.nodes[node].stamp()).await) };
+    async fn scan_all(
+        &self,
+        view: &View,
+        names: &str,
+        on_step: &impl Fn(f64, usize),
+    ) -> Result<Answers<Vec<Glance>>> {
+        let scan = |node: usize| async move {
+            (node, self.scan(node, view.nodes[node].stamp(), names, on_step).await)
+        };
         let mut running: FuturesUnordered<_> = view.answering().iter().map(scan).collect();
         let mut done = Vec::new();
         while done.iter().filter(|(_, keys): &&(_, Result<_, _>)| keys.is_ok()).count()
@@ -141,10 +157,17 @@ impl Nodes {
         self.require_majority(view, done)
     }
 
-    async fn scan(&self, node: usize, stamp: u64) -> Result<Vec<Key>, Problem> {
+    async fn scan(
+        &self,
+        node: usize,
+        stamp: u64,
+        names: &str,
+        on_step: &impl Fn(f64, usize),
+    ) -> Result<Vec<Glance>, Problem> {
         let (mut scan, mut keys) = (Scan::new(&self.nodes[node], 0), Vec::new());
         while !scan.is_done() {
-            keys.extend(scan.locks(&self.names.prefix, stamp).await?);
+            keys.extend(scan.glance(&self.names.prefix, names, stamp).await?);
+            on_step(scan.fraction(), keys.len());
         }
         Ok(keys)
     }

@@ -56,7 +56,8 @@ async fn a_waiter_gets_in_neither_at_the_detach_nor_at_the_resume() {
     };
     for _ in 0..5 {
         let handle = detached(guard).await;
-        until_queued(&nodes, "a", 1).await;
+        // A node that saw the ticket before the first token has reserved the key for it.
+        eventually("it waits", async || copies(&nodes, "__redlock:queue:a") >= 2).await;
         guard = ok(redlock.resume(&handle, HOUR)).await;
     }
     assert!(!waiter.is_finished());

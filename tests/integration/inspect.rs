@@ -1,11 +1,12 @@
 //! What operators use: `status`, `list`, `break_lock` and read-only clients.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use redlock::{Error, Holder, KeyState, Loss, Mode, Redlock};
-use redlock_harness::{Nodes, eventually};
+use futures::StreamExt;
+use redlock::{Error, Holder, KeyState, Loss, Mode, Redlock, Status};
+use redlock_harness::{Nodes, PATIENCE, eventually};
 
-use crate::support::{HOUR, assert_error, client, connect, copies, deployment, until_voting};
+use crate::support::*;
 
 async fn labelled(nodes: &Nodes, label: &str) -> Redlock {
     connect(Redlock::builder().label(label), nodes.urls()).await
@@ -166,4 +167,111 @@ async fn breaking_never_touches_a_key_that_is_not_our_lock() {
         assert_eq!(copies(&nodes, key), 3);
     }
     assert!(operator.break_lock_now("free").await.unwrap().leases.is_empty());
+}
+
+#[tokio::test]
+async fn a_lease_shows_its_own_label_its_age_and_whether_it_is_detached_or_broken() {
+    let (nodes, operator) = deployment(3).await;
+    let redlock = labelled(&nodes, "client").await;
+    let look = async || {
+        let [lease] = <[_; 1]>::try_from(ok(operator.status("a")).await.leases).unwrap();
+        let listed = ok(operator.list_matching("a", |_| {})).await.remove(0).leases.remove(0);
+        assert_eq!((listed.detached, listed.broken), (lease.detached, lease.broken));
+        lease
+    };
+    let began = Instant::now();
+    let guard = ok(redlock.lock("a", HOUR).label("request 7")).await;
+    tokio::time::sleep(ms(300)).await;
+    let lease = look().await;
+    assert_eq!((labels([&lease.holder]), lease.detached), (vec!["request 7"], false));
+
+    let handle = ok(guard.detach(HOUR)).await;
+    let lease = look().await;
+    assert_eq!((labels([&lease.holder]), lease.detached), (vec!["request 7"], true));
+    let _guard = ok(redlock.resume(&handle, HOUR)).await;
+    let lease = look().await;
+    assert_eq!((labels([&lease.holder]), lease.detached), (vec!["client"], false));
+    // The nodes' clocks are known to within a round trip.
+    assert!((ms(200)..began.elapsed() + ms(100)).contains(&lease.held_for.unwrap()), "{lease:?}");
+    assert!(!lease.broken);
+    ok(operator.break_lock("a")).await;
+    assert!(look().await.broken);
+    assert_error!(redlock.lock("b", HOUR).label("x".repeat(129)).await, Error::Invalid(_));
+}
+
+#[tokio::test]
+async fn a_lease_that_passes_between_tasks_has_the_label_of_the_one_that_holds_it() {
+    let (nodes, redlock) = deployment(1).await;
+    let task = async |number: usize| {
+        let label = format!("task {number}");
+        let _guard = ok(redlock.lock("a", HOUR).label(&label)).await;
+        assert!(value(&nodes[0], "a").unwrap().ends_with(&label));
+    };
+    futures::future::join_all((0..20).map(task)).await;
+}
+
+#[tokio::test]
+async fn list_takes_a_pattern_reports_progress_and_settles_what_nodes_disagree_on() {
+    let (nodes, _) = deployment(3).await;
+    let redlock = connect(fresh().prefix("[app]"), nodes.urls()).await;
+    let names: Vec<_> = (0..2000).map(|number| format!("job:{number:04}")).collect();
+    let _guards = (ok(redlock.lock_all(&names, HOUR)).await, ok(redlock.lock("other", HOUR)).await);
+    until_everywhere(&nodes, "[app]job:1999").await;
+    on_all(&nodes[..1], &["DEL", "[app]job:0001"]);
+    on_all(&nodes[..2], &["DEL", "[app]job:0002"]);
+
+    let mut steps = Vec::new();
+    let all = ok(redlock.list_matching("job:000[0-3]", |at| steps.push(at.fraction))).await;
+    let listed = all.iter().map(|status| (&*status.resource, status.leases[0].nodes));
+    assert_eq!(Vec::from_iter(listed), [("job:0000", 3), ("job:0001", 2), ("job:0003", 3)]);
+    assert!(steps.is_sorted() && steps[0] > 0.05 && steps[0] < 0.5, "{steps:?}");
+    assert_eq!(steps.last(), Some(&1.0));
+}
+
+#[tokio::test]
+async fn a_watch_gives_each_change_of_holder_and_nothing_else() {
+    let (nodes, redlock) = deployment(3).await;
+    let mut watch = observer(&nodes).watch("leader");
+    assert_eq!(ok(watch.changed()).await, []);
+    let first = ok(redlock.lock("leader", SECOND).label("a:80")).await;
+    assert_eq!(labels(&ok(watch.changed()).await), ["a:80"]);
+
+    let second = spawn(redlock.lock("leader", HOUR).label("b:80"));
+    nodes[0].kill();
+    assert!(tokio::time::timeout(ms(600), watch.changed()).await.is_err());
+    drop(first);
+    let _second = second.await.unwrap();
+    let mut holders = within(PATIENCE, watch.next()).await.unwrap().unwrap();
+    if holders.is_empty() {
+        holders = ok(watch.changed()).await;
+    }
+    assert_eq!(labels(&holders), ["b:80"]);
+    assert_error!(redlock.watch("").changed().await, Error::Invalid(_));
+}
+
+#[test]
+fn a_watch_reports_an_outage_and_goes_on_after_it() {
+    let nodes = Nodes::start(1);
+    let builder = fresh().outage_timeout(ms(100)).label("leader");
+    let redlock = redlock::blocking::Redlock::with_builder(builder, nodes.urls()).unwrap();
+    let _guard = redlock.lock("a", HOUR).wait().unwrap();
+    let mut watch = redlock.watch("a");
+    assert_eq!(labels(&watch.next().unwrap().unwrap()), ["leader"]);
+    nodes[0].freeze();
+    assert_error!(watch.next().unwrap(), Error::NoQuorum { .. });
+    nodes[0].thaw();
+    assert_eq!(labels(&watch.take(50).find_map(Result::ok).unwrap()), ["leader"]);
+}
+
+#[tokio::test]
+async fn status_and_list_count_the_tasks_that_wait() {
+    let (nodes, redlock) = deployment(3).await;
+    let (_guard, other) = (ok(redlock.lock("a", HOUR)).await, client(&nodes).await);
+    let wait = |client: &Redlock| tokio::spawn(client.lock("a", HOUR).label("waits").into_future());
+    let tasks = [&redlock, &other, &other, &other].map(wait);
+    let counts = |status: &Status| (status.waiters.len(), status.waiting_tasks);
+    eventually("four wait", async || counts(&ok(redlock.status("a")).await) == (2, 4)).await;
+    tasks[3].abort();
+    eventually("three wait", async || counts(&ok(redlock.list()).await[0]) == (2, 3)).await;
+    assert_eq!(labels(&ok(redlock.status("a")).await.waiters), ["waits"; 2]);
 }

@@ -8,10 +8,13 @@ use clap::error::ContextValue;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use redlock::config::parse_duration as duration;
+use redlock::limits::MAX_TTL;
 use redlock::{Builder, ClientId, Config, Redlock};
 
 use crate::exit::{self, Failure};
 
+/// The library's default.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(5);
 const DURATIONS: &str = "Durations read like 30s, 500ms or '1m 30s'. A bare number is seconds.";
 
 /// Locks across machines, on a majority of independent Redis masters
@@ -32,6 +35,16 @@ pub enum Action {
 The exit status is the command's, or: 75 held or timed out, 69 no quorum, 70 lock lost, 2 usage,
 126 cannot run, 127 not found. The command gets its fencing token in REDLOCK_FENCING_TOKEN."))]
     Run(Job),
+    /// Take a lock that outlasts this process, and print its handle for release
+    #[command(after_help = format!("{DURATIONS}
+
+Nothing renews the lock. The exit status is 0, or: 75 held or timed out, 69 no quorum, 2 usage."))]
+    Acquire(Detached),
+    /// Free the lock behind a handle; exit with 70 if it had expired, or was broken or released
+    Release {
+        /// What acquire printed, or - to read it from standard input
+        handle: String,
+    },
     /// Show who holds a resource, who waits for it, and what each node has
     Status {
         /// The resource's name
@@ -40,11 +53,8 @@ The exit status is the command's, or: 75 held or timed out, 69 no quorum, 70 loc
         #[command(flatten)]
         format: Format,
     },
-    /// Show every resource that is locked
-    List {
-        #[command(flatten)]
-        format: Format,
-    },
+    /// Show the resources that are locked
+    List(List),
     /// Check every node and say how to fix what is wrong; exit with 1 on a problem
     Doctor {
         /// Check only --prefix, and so scan no node
@@ -85,11 +95,9 @@ The exit status is the command's, or: 75 held or timed out, 69 no quorum, 70 loc
     Completions { shell: Shell },
 }
 
+/// Which lock to take, and how long to wait for it.
 #[derive(clap::Args)]
-pub struct Job {
-    /// How long the lock lasts if this machine dies; it is renewed meanwhile
-    #[arg(long, value_name = "D", default_value = "30s", value_parser = duration)]
-    pub ttl: Duration,
+pub struct Wanted {
     /// Fail rather than wait for a holder
     #[arg(short, long, aliases = ["nb", "nonblocking"])]
     pub nonblock: bool,
@@ -105,18 +113,64 @@ pub struct Job {
     /// Share it with nobody, which is the default
     #[arg(short = 'x', long, short_alias = 'e')]
     exclusive: bool,
-    /// Keep others out this long, even if the command ends sooner
-    #[arg(long, value_name = "D", value_parser = duration)]
-    pub hold_at_least: Option<Duration>,
-    /// End the command, and the lock, within this long
-    #[arg(long, value_name = "D", value_parser = duration)]
-    pub hold_at_most: Option<Duration>,
+    /// Do not say whom it waits for, or who holds the lock when it gives up
+    #[arg(short, long)]
+    pub quiet: bool,
     /// What to lock: all of them or none
     #[arg(value_name = "RESOURCE", required = true, value_parser = resource)]
     pub resources: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// How long the lock lasts if this process dies, unless --hold-at-least keeps it longer; it is
+    /// renewed meanwhile
+    #[arg(long, value_name = "D", default_value = "30s", value_parser = duration)]
+    pub ttl: Duration,
+    #[command(flatten)]
+    pub wanted: Wanted,
+    /// Keep others out this long from the start, even if the command fails or this process is killed;
+    /// only `break --now` ends that sooner
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub hold_at_least: Option<Duration>,
+    /// Keep others out this long after the command ends, but only if it succeeded
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub cooldown: Option<Duration>,
+    /// End the command, and the lock, within this long
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub hold_at_most: Option<Duration>,
     /// The program and its arguments. No shell is involved
     #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Detached {
+    /// How long the lock lasts unless it is released
+    #[arg(long, value_name = "D", default_value = "1h", value_parser = duration)]
+    pub ttl: Duration,
+    #[command(flatten)]
+    pub wanted: Wanted,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only the names that match it, with *, ? and [a-z] as in a shell; put it in quotes
+    #[arg(value_parser = resource)]
+    pub pattern: Option<String>,
+    /// Only the resources that someone waits for
+    #[arg(long)]
+    pub contended: bool,
+    /// Only the leases that have been held this long
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub older_than: Option<Duration>,
+    /// Show it anew every second, until interrupted
+    #[arg(long)]
+    pub watch: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(clap::Args)]
@@ -163,7 +217,7 @@ pub struct Flags {
     /// How long a node's name may take to resolve [default: 5s]
     #[arg(long, global = true, value_name = "D")]
     connect_timeout: Option<OsString>,
-    /// How long to wait for a majority of nodes, while waiting for a holder [default: 5s]
+    /// How long to wait for a majority of nodes, while waiting for a holder [default: 5s, or -w if longer]
     #[arg(long, global = true, value_name = "D")]
     outage_timeout: Option<OsString>,
     /// PEM file of the CAs, or the nodes' own certificates, to trust in place of the system's
@@ -247,7 +301,29 @@ impl Flags {
     }
 }
 
+impl Wanted {
+    /// How long to wait for a holder, if there is a limit.
+    pub fn patience(&self) -> Option<Duration> {
+        if self.nonblock { Some(Duration::ZERO) } else { self.wait }
+    }
+}
+
 impl Client {
+    /// Gives `flag` this value, unless the user has given it one.
+    pub fn or(self, flag: &str, value: &str) -> Result<Self, Failure> {
+        Ok(Self(self.0.or(flag, value)?))
+    }
+
+    /// Has a long `-w` cover the nodes being away, too.
+    pub fn waiting_for(self, wanted: &Wanted) -> Result<Self, Failure> {
+        match wanted.patience().filter(|&limit| limit > OUTAGE_TIMEOUT) {
+            Some(limit) => {
+                self.or("--outage-timeout", &limit.min(MAX_TTL).as_secs_f64().to_string())
+            }
+            None => Ok(self),
+        }
+    }
+
     pub fn prefix(&self) -> &str {
         self.0.prefix()
     }

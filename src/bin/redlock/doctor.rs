@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::args::{Client, Format};
 use crate::exit::{self, Outcome};
 use crate::output::{brief, print_json, print_lines, table};
+use crate::prefixes::{self, is_unused};
 use crate::words;
 
 /// Half of the time after which a silent node counts as down.
@@ -231,6 +232,10 @@ pub async fn doctor(client: &Client, only: bool, format: Format) -> Outcome {
         if own.unused {
             let scope = format!("under the prefix {:?}", client.prefix());
             lines.push(format!("These nodes are new {scope}. The first lock sets them up."));
+            let in_use = prefixes::others(&redlock, client.prefix()).await;
+            lines.extend(
+                prefixes::hint(client.prefix(), &in_use).map(|hint| format!("note: {hint}")),
+            );
         }
         lines.push(own.summary());
         lines.extend(others.iter().flat_map(|other| other_lines(other, &findings)));
@@ -259,13 +264,6 @@ fn other_json(other: &PrefixHealth) -> Value {
     };
     (json["prefix"], json["access"]) = (other.prefix.as_str().into(), access.into());
     json
-}
-
-/// Whether a majority answers, and no client has left its mark on any node that does.
-fn is_unused(health: &Health) -> bool {
-    let blank = health.nodes.iter().filter(|node| node.blank).count();
-    let answering = health.nodes.iter().filter(|node| node.latency.is_some()).count();
-    blank >= health.majority && blank == answering
 }
 
 /// The library's message, with a remedy where it has none.

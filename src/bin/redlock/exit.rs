@@ -22,12 +22,16 @@ pub type Outcome = Result<ExitCode, Failure>;
 #[derive(Debug)]
 pub struct Failure {
     status: u8,
-    message: String,
+    message: Option<String>,
 }
 
 impl Failure {
     pub fn new(status: u8, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: Some(message.to_string()) }
+    }
+
+    pub fn silent(status: u8) -> Self {
+        Self { status, message: None }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -35,7 +39,7 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        say(self.message);
+        self.message.into_iter().for_each(say);
         self.status.into()
     }
 }

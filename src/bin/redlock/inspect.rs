@@ -1,60 +1,45 @@
-//! `status` and `list`.
+//! `status`.
 
-use redlock::{Holder, KeyState, LeaseInfo, Mode, NodeView, Redlock, Status};
-use serde_json::{Value, json};
+use redlock::{KeyState, LeaseInfo, ResourceState, Status};
+use serde_json::json;
 
-use crate::args::Format;
+use crate::args::{Client, Format};
 use crate::exit::Outcome;
-use crate::output::{brief, join, print_json, print_lines, table};
-use crate::words;
+use crate::output::{brief, print_lines, table};
+use crate::{prefixes, words};
 
-pub async fn status(redlock: &Redlock, resource: &str, format: Format) -> Outcome {
+pub async fn status(client: &Client, resource: &str, format: Format) -> Outcome {
+    let redlock = client.observer()?;
     let status = redlock.status(resource).await?;
-    if format.json {
-        return print_json(&status_json(&status));
+    let outcome =
+        print_lines(if format.json { vec![status_json(&status)] } else { lines(&status) });
+    let may_be_elsewhere = match status.state() {
+        ResourceState::Free => prefixes::is_unused(&redlock.health().await),
+        state => state == ResourceState::Foreign,
+    };
+    if may_be_elsewhere {
+        prefixes::suggest(&redlock, client.prefix()).await;
     }
-    let mut lines = vec![format!("{resource:?} {}", words::state(status.state()))];
-    lines.extend(status.leases.iter().map(|lease| {
-        format!("  holder  {}, {}, {} left", lease.holder, mode(lease), brief(lease.time_left))
-    }));
+    outcome
+}
+
+fn lines(status: &Status) -> Vec<String> {
+    let mut lines = vec![format!("{:?} {}", status.resource, words::state(status.state()))];
+    lines.extend(status.leases.iter().map(holder));
     lines.extend(status.waiters.iter().map(|waiter| format!("  waiter  {waiter}")));
+    if status.waiting_tasks > status.waiters.len() {
+        lines.push(format!("  {} tasks wait in all", status.waiting_tasks));
+    }
     lines.push(String::new());
     let rows = status.nodes.iter().map(|node| [node.address.clone(), view(&node.state)]);
     lines.extend(table(["NODE", "HAS"], rows));
-    print_lines(lines)
+    lines
 }
 
-pub async fn list(redlock: &Redlock, format: Format) -> Outcome {
-    let all = redlock.list().await?;
-    if format.json {
-        return print_json(&all.iter().map(status_json).collect());
-    }
-    if all.is_empty() {
-        return print_lines(["Nothing is locked.".into()]);
-    }
-    let row = |status: &Status, lease: &LeaseInfo| {
-        [
-            status.resource.clone(),
-            lease.holder.to_string(),
-            mode(lease),
-            brief(lease.time_left),
-            status.nodes.iter().map(|node| sign(node, &lease.holder)).collect(),
-            join(&status.waiters),
-        ]
-    };
-    let rows = all.iter().flat_map(|status| status.leases.iter().map(|lease| row(status, lease)));
-    let mut lines = table(["RESOURCE", "HOLDER", "MODE", "LEFT", "NODES", "WAITERS"], rows);
-    lines.push(String::new());
-    lines.push("NODES, in the order listed: + has the lease, - lacks it, ? did not say".into());
-    print_lines(lines)
-}
-
-fn mode(lease: &LeaseInfo) -> String {
-    match lease.mode {
-        Mode::Read => "shared".into(),
-        Mode::Permit(permits) => format!("one of {permits} permits"),
-        _ => "exclusive".into(),
-    }
+fn holder(lease: &LeaseInfo) -> String {
+    let held = lease.held_for.map(|span| format!("held for {}, ", brief(span))).unwrap_or_default();
+    let (mode, left) = (words::mode(lease), brief(lease.time_left));
+    format!("  holder  {}, {mode}, {held}{left} left", lease.holder)
 }
 
 fn view(state: &KeyState) -> String {
@@ -70,21 +55,17 @@ fn view(state: &KeyState) -> String {
     }
 }
 
-fn sign(node: &NodeView, holder: &Holder) -> char {
-    match &node.state {
-        KeyState::Locked { holders, .. } if holders.contains(holder) => '+',
-        KeyState::Unknown(_) => '?',
-        _ => '-',
-    }
-}
-
 /// The library's JSON, with each problem in the command's words.
-fn status_json(status: &Status) -> Value {
+pub fn status_json(status: &Status) -> String {
+    if status.nodes.iter().all(|node| !matches!(node.state, KeyState::Unknown(_))) {
+        // For a long list this is several times as fast as building a value.
+        return serde_json::to_string(status).expect("a status has only plain data");
+    }
     let mut json = json!(status);
     for (index, node) in status.nodes.iter().enumerate() {
         if let KeyState::Unknown(problem) = &node.state {
             json["nodes"][index]["problem"] = words::problem(problem).into();
         }
     }
-    json
+    json.to_string()
 }

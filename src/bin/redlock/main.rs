@@ -4,12 +4,16 @@
 mod args;
 mod doctor;
 mod exit;
+mod handle;
 mod inspect;
+mod list;
 mod operate;
 mod output;
+mod prefixes;
 mod repair;
 #[cfg(unix)]
 mod run;
+mod waiting;
 mod words;
 
 use std::process::ExitCode;
@@ -29,23 +33,18 @@ async fn act(Args { flags, action }: Args) -> Outcome {
     let client = flags.resolve()?;
     match action {
         #[cfg(unix)]
-        Action::Run(job) => run::run(&client, &job).await,
+        Action::Run(job) => run::run(client, &job).await,
         #[cfg(not(unix))]
         Action::Run(_) => Err(Failure::usage("run needs a Unix system")),
-        Action::Status { resource, format } => {
-            inspect::status(&client.observer()?, &resource, format).await
-        }
-        Action::List { format } => inspect::list(&client.observer()?, format).await,
+        Action::Acquire(options) => handle::acquire(client, &options).await,
+        Action::Release { handle } => handle::release(client, &handle).await,
+        Action::Status { resource, format } => inspect::status(&client, &resource, format).await,
+        Action::List(options) => list::list(&client, &options).await,
         Action::Doctor { only, format } => doctor::doctor(&client, only, format).await,
         Action::Repair(options) => repair::repair(&client, &options).await,
         Action::Forget { client: dead } => operate::forget(&client.connect()?, dead).await,
         Action::Resize => operate::resize(&client.connect()?).await,
-        Action::Break { resource, now: false } => {
-            operate::break_lock(&client.connect()?, &resource).await
-        }
-        Action::Break { resource, now: true } => {
-            operate::break_lock_now(&client.connect()?, &resource).await
-        }
+        Action::Break { resource, now } => operate::break_lock(&client, &resource, now).await,
         Action::Reset { yes, force } => operate::reset(&client, yes, force).await,
         Action::Completions { shell } => output::print(&Args::completions(shell)),
     }

@@ -2,38 +2,61 @@
 
 use std::io::{IsTerminal, stdin};
 
-use redlock::{Broken, ClientId, Error, Redlock};
+use redlock::{Broken, ClientId, Error, Redlock, ResourceState};
 
 use crate::args::Client;
 use crate::exit::{self, Failure, Outcome};
 use crate::output::{brief, join, print_lines, say};
+use crate::prefixes;
 
-pub async fn break_lock(redlock: &Redlock, resource: &str) -> Outcome {
-    let broken = redlock.break_lock(resource).await?;
-    redlock.shutdown().await;
-    let free_in = brief(broken.free_in);
-    report(resource, &broken, format!("It cannot be renewed, and is gone within {free_in}."))
-}
-
-pub async fn break_lock_now(redlock: &Redlock, resource: &str) -> Outcome {
-    let broken = redlock.break_lock_now(resource).await?;
-    redlock.shutdown().await;
-    if let Some(left) = broken.leases.iter().map(|lease| lease.time_left).max() {
-        say(format!(
-            "warning: a holder that is still running may act for up to {} more, \
-             so there can be two holders until then",
-            brief(left)
-        ));
+pub async fn break_lock(client: &Client, resource: &str, now: bool) -> Outcome {
+    let observer = client.observer()?;
+    // Any other client would set the nodes up under a prefix that is only a mistake.
+    let is_unused = prefixes::is_unused(&observer.health().await)
+        && observer.status(resource).await?.state() == ResourceState::Free;
+    let broken = match is_unused {
+        true => Ok(None),
+        false => break_leases(&client.connect()?, resource, now).await,
+    };
+    if matches!(broken, Ok(None) | Err(Error::NotALock { .. })) {
+        prefixes::suggest(&observer, client.prefix()).await;
     }
-    report(resource, &broken, "The resource is free now.".into())
-}
-
-fn report(resource: &str, broken: &Broken, outlook: String) -> Outcome {
-    if broken.leases.is_empty() {
+    let Some(broken) = broken? else {
         return print_lines([format!("{resource:?} is not held; there is nothing to break.")]);
-    }
+    };
     let holders = join(broken.leases.iter().map(|lease| &lease.holder));
-    print_lines([format!("Broke the lease of {holders} on {resource:?}."), outlook])
+    print_lines([format!("Broke the lease of {holders} on {resource:?}."), outlook(&broken, now)])
+}
+
+/// What was broken, if anything was held.
+async fn break_leases(
+    redlock: &Redlock,
+    resource: &str,
+    now: bool,
+) -> Result<Option<Broken>, Error> {
+    let broken = match now {
+        true => redlock.break_lock_now(resource).await,
+        false => redlock.break_lock(resource).await,
+    };
+    redlock.shutdown().await;
+    Ok(Some(broken?).filter(|broken| !broken.leases.is_empty()))
+}
+
+fn outlook(broken: &Broken, now: bool) -> String {
+    if !now {
+        return format!(
+            "It cannot be renewed, and is gone within {}. If its work has surely stopped, \
+             break --now frees it at once.",
+            brief(broken.free_in)
+        );
+    }
+    let left = broken.leases.iter().map(|lease| lease.time_left).max().unwrap_or_default();
+    say(format!(
+        "warning: a holder that is still running may act for up to {} more, \
+         so there can be two holders until then",
+        brief(left)
+    ));
+    "The resource is free now.".into()
 }
 
 pub async fn forget(redlock: &Redlock, client: ClientId) -> Outcome {

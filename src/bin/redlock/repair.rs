@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use redlock::{Access, Health, NodeProblem, PrefixHealth, RepairProgress};
 
 use crate::args::{Client, Repair};
 use crate::exit::{self, Failure, Outcome};
-use crate::output::{brief, print_lines};
+use crate::output::{brief, print_lines, progress_bar, style};
 use crate::words;
 
 pub async fn repair(client: &Client, options: &Repair) -> Outcome {
@@ -77,14 +77,6 @@ fn votes(prefix: &str, health: &Health) -> Vec<String> {
         .collect()
 }
 
-/// It draws on standard error if that is a terminal, and is wiped when dropped.
 fn spinner(message: &'static str) -> ProgressBar {
-    let bar = ProgressBar::no_length().with_style(style("{spinner} {msg}, {elapsed}"));
-    let bar = bar.with_message(message).with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(100));
-    bar
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are constants")
+    progress_bar("{spinner} {msg}, {elapsed}").with_message(message)
 }

@@ -1,7 +1,7 @@
 //! The library's values in the command's words. Where the library's own message would name one of
 //! its methods, the one here names the flag.
 
-use redlock::{Access, Error, Loss, NodeProblem, Problem, ResourceState};
+use redlock::{Access, Error, LeaseInfo, Loss, Mode, NodeProblem, Problem, ResourceState};
 
 use crate::output::join;
 
@@ -58,5 +58,29 @@ pub fn state(state: ResourceState) -> &'static str {
         ResourceState::Free => "is free",
         ResourceState::Data => "is a key with data in it, not a lock",
         ResourceState::Foreign => "is held by another library, or is some other key with a TTL",
+    }
+}
+
+/// How a lease shares its resource, and what else there is to say of it.
+pub fn mode(lease: &LeaseInfo) -> String {
+    let mode = match lease.mode {
+        Mode::Read => "shared".into(),
+        Mode::Permit(permits) => format!("one of {permits} permits"),
+        _ => "exclusive".to_owned(),
+    };
+    mode + standing(lease)
+}
+
+/// Whose a lease is, in words that do not change while it lasts.
+pub fn holder(lease: &LeaseInfo) -> String {
+    lease.holder.to_string() + standing(lease)
+}
+
+fn standing(lease: &LeaseInfo) -> &'static str {
+    match (lease.detached, lease.broken) {
+        (true, true) => ", detached, broken",
+        (true, false) => ", detached",
+        (false, true) => ", broken",
+        (false, false) => "",
     }
 }

@@ -1,6 +1,8 @@
 //! The `redlock` command, as real processes.
 
 mod connect;
+mod everyday;
+mod handles;
 mod lifetime;
 mod operate;
 mod recover;

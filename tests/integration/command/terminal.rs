@@ -106,3 +106,16 @@ fn repair_shows_its_progress() {
     shell.expect("1 of 1 nodes vote");
     assert!(shell.out.text().contains("0/1 prefixes"));
 }
+
+#[test]
+fn a_watched_list_redraws_the_screen_and_fits_it() {
+    let nodes = Nodes::start(1);
+    let _holder = holder(&nodes, "a b c d e f g h");
+    let mut shell = shell(&nodes);
+    shell.send("stty rows 6 cols 70; $R list --watch\n");
+    for _ in 0..2 {
+        assert!(shell.expect("\x1b[H\x1b[J").starts_with("RESOURCE"));
+        shell.expect("7 more lines");
+    }
+    shell.send(CTRL_C);
+}

@@ -5,7 +5,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -79,8 +79,8 @@ impl Inbox {
     }
 }
 
-/// Starts this program again in another role, with the numbers of `pipes` before `command`.
-pub fn spawn(role: &str, pipes: &[BorrowedFd<'_>], command: &[OsString]) -> io::Result<Child> {
+/// The way to start this program again in another role, with the numbers of `pipes` before `command`.
+pub fn in_role(role: &str, pipes: &[BorrowedFd<'_>], command: &[OsString]) -> io::Result<Command> {
     let mut process = Command::new(std::env::current_exe()?);
     // Under this name it is not hit by whatever stops or kills every "redlock".
     process.arg0("lock").arg(role);
@@ -88,10 +88,11 @@ pub fn spawn(role: &str, pipes: &[BorrowedFd<'_>], command: &[OsString]) -> io::
         fcntl(pipe.as_fd(), FcntlArg::F_SETFD(FdFlag::empty()))?;
         process.arg(pipe.as_raw_fd().to_string());
     }
-    process.args(command).spawn()
+    process.args(command);
+    Ok(process)
 }
 
-/// Takes over a pipe from [`spawn`], so that the command does not inherit it.
+/// Takes over a pipe from [`in_role`], so that the command does not inherit it.
 pub fn adopt(number: Option<OsString>, access: &OpenOptions) -> io::Result<File> {
     let number: Option<RawFd> = number.and_then(|text| text.to_str()?.parse().ok());
     let number = number.ok_or(io::ErrorKind::InvalidInput)?;

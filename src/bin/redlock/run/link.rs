@@ -16,6 +16,7 @@ use signal_hook::low_level::siginfo::Cause;
 use super::channel::{self, End, Inbox, Order, Report};
 use super::{family, warden};
 use crate::exit::{self, Failure};
+use crate::waiting::{ENCLOSING, enclosing};
 
 const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
@@ -46,7 +47,8 @@ impl Link {
         family::adopt_orphans()?;
         let ((their_orders, orders), (reports, their_reports)) = (io::pipe()?, io::pipe()?);
         let pipes = [their_orders.as_fd(), their_reports.as_fd()];
-        let warden = Pid::from_raw(channel::spawn(warden::ROLE, &pipes, command)?.id() as i32);
+        let mut warden = channel::in_role(warden::ROLE, &pipes, command)?;
+        let warden = Pid::from_raw(warden.env(ENCLOSING, enclosing()).spawn()?.id() as i32);
         let orders = Orders { pipe: Arc::new(orders), warden };
 
         // Only now, or the command would not inherit a signal that is ignored, as under nohup.

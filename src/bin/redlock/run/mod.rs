@@ -16,20 +16,19 @@ mod link;
 mod warden;
 
 use std::convert::Infallible;
-use std::io::{IsTerminal, stderr};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use redlock::limits::check_hold;
-use redlock::{
-    Acquire, Error, Guard, Holder, KeyState, Loss, Mode, Redlock, ResourceState, Status,
-};
-use tokio::time::sleep;
+use redlock::limits::{MAX_LABEL_BYTES, check_duration, check_hold};
+use redlock::{Error, Guard, KeyState, Loss, Redlock};
 
 use crate::args::{Client, Job};
 use crate::exit::{self, Failure, Outcome};
-use crate::output::{brief, join, say};
+use crate::handle::LEAST_TTL;
+use crate::output::{brief, say};
+use crate::waiting::{self, is_this_process};
 use crate::words;
 use channel::{End, Order, Report, now};
 use link::Link;
@@ -50,87 +49,42 @@ pub fn inner_process() -> Option<Outcome> {
     }
 }
 
-pub async fn run(client: &Client, job: &Job) -> Outcome {
-    let at_least = job.hold_at_least.unwrap_or_default();
+pub async fn run(client: Client, job: &Job) -> Outcome {
+    let (wanted, at_least) = (&job.wanted, job.hold_at_least.unwrap_or_default());
     check_hold(("--hold-at-least", at_least), ("--hold-at-most", job.hold_at_most))?;
-    let redlock = client.connect()?;
+    if let Some(cooldown) = job.cooldown.filter(|span| !span.is_zero()) {
+        check_duration("--cooldown", cooldown, LEAST_TTL)?;
+    }
+    let redlock = client.waiting_for(wanted)?.or("--label", &program_name(job))?.connect()?;
     let mut link = Link::start(&job.command)?;
     let outcome = tokio::select! {
         biased;
         // Signals go to the command's process from the start, so this is how Ctrl-C ends the wait.
         end = link.end() => end,
-        never = show_holders(&redlock, job) => match never {},
         grant = acquire(&redlock, job) => match grant {
             Ok((guard, token)) => hold(&redlock, job, &mut link, guard, token).await,
-            Err(error) => refused(job, error),
-        }
+            Err(error) => Err(waiting::refused(&redlock, wanted, error).await),
+        },
+        failure = waiting::accompany(&redlock, wanted) => Err(failure),
     };
     link.close();
     redlock.shutdown().await;
     Ok(mirror(outcome?))
 }
 
-fn request(redlock: &Redlock, job: &Job) -> Acquire {
-    let request = if job.shared {
-        redlock.read_all(&job.resources, job.ttl)
-    } else {
-        redlock.lock_all(&job.resources, job.ttl)
-    };
-    let patience = if job.nonblock { Some(Duration::ZERO) } else { job.wait };
-    request
-        .wait_at_most(patience.unwrap_or(Duration::MAX))
-        .hold_at_least(job.hold_at_least.unwrap_or_default())
-        .hold_at_most(job.hold_at_most.unwrap_or(Duration::MAX).saturating_add(KILL_ALLOWANCE))
+/// The default label. A pid says little in a container, and arguments may be secret.
+fn program_name(job: &Job) -> String {
+    let name = Path::new(&job.command[0]).file_name().unwrap_or_default().to_string_lossy();
+    name.chars().take(MAX_LABEL_BYTES / 4).collect()
 }
 
 async fn acquire(redlock: &Redlock, job: &Job) -> Result<(Guard, u64), Error> {
-    let guard = request(redlock, job).await?;
+    let guard = waiting::request(redlock, &job.wanted, job.ttl)
+        .hold_at_least(job.hold_at_least.unwrap_or_default())
+        .hold_at_most(job.hold_at_most.unwrap_or(Duration::MAX).saturating_add(KILL_ALLOWANCE))
+        .await?;
     let token = guard.fencing_token().await?;
     Ok((guard, token))
-}
-
-fn refused(job: &Job, error: Error) -> Result<End, Failure> {
-    match (&error, job.conflict_exit_code) {
-        // cron mails whatever a job prints, and with -E 0 a holder is no news.
-        (Error::Held { .. }, 0) if !stderr().is_terminal() => Ok(End::Exited(0)),
-        (Error::Held { .. }, status) => Err(Failure::new(status, error)),
-        _ => Err(error.into()),
-    }
-}
-
-/// Tells a person at a terminal who is in the way, whenever that changes.
-async fn show_holders(redlock: &Redlock, job: &Job) -> Infallible {
-    if job.nonblock || !stderr().is_terminal() {
-        return std::future::pending().await;
-    }
-    let mut shown = String::new();
-    sleep(Duration::from_millis(200)).await;
-    loop {
-        for resource in &job.resources {
-            let Ok(status) = redlock.status(resource).await else { break };
-            let Some(news) = obstacle(&status, job) else { continue };
-            if news != shown {
-                say(format!("waiting for {resource:?}, which {news}"));
-                shown = news;
-            }
-            break;
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-fn obstacle(status: &Status, job: &Job) -> Option<String> {
-    let holders: Vec<_> = status.leases.iter().map(|lease| &lease.holder).collect();
-    let readers = status.leases.iter().all(|lease| lease.mode == Mode::Read);
-    match status.state() {
-        ResourceState::Free => None,
-        state @ (ResourceState::Data | ResourceState::Foreign) => Some(words::state(state).into()),
-        _ if holders.iter().all(|holder| is_this_process(holder)) => None,
-        _ if job.shared && readers => {
-            status.waiters.first().map(|first| format!("goes next to {first}"))
-        }
-        _ => Some(format!("is held by {}", join(holders))),
-    }
 }
 
 /// Runs the command under `guard`, and releases once it and all that it started are gone.
@@ -166,7 +120,11 @@ async fn hold(
         }
     };
     drop(upkeep);
-    match (end?, guard.release().await) {
+    let end = end?;
+    if let (End::Exited(0), Some(cooldown)) = (end, job.cooldown.filter(|span| !span.is_zero())) {
+        return cool_down(guard, cooldown).await;
+    }
+    match (end, guard.release().await) {
         (End::Cut, Err(error @ Error::Lost { .. }))
         | (_, Err(error @ Error::Lost { reason: Loss::Gone, .. })) => Err(error.into()),
         (end, Err(error @ Error::NoQuorum { .. })) => {
@@ -176,6 +134,16 @@ async fn hold(
         // The warden saw the command end in time, even if the lease ran out after that.
         (end, _) => Ok(end),
     }
+}
+
+/// Leaves the lock on the nodes, after a command that has succeeded.
+async fn cool_down(guard: Guard, cooldown: Duration) -> Result<End, Failure> {
+    match guard.detach(cooldown).await {
+        Ok(_) => {}
+        Err(error @ Error::Lost { reason: Loss::Gone, .. }) => return Err(error.into()),
+        Err(error) => say(format!("there is no cooldown: {}", words::error(&error))),
+    }
+    Ok(End::Exited(0))
 }
 
 /// The clock is read first, so that a stall in between can only make the result too early.
@@ -212,17 +180,12 @@ async fn keep_informed(
 
 async fn still_on_nodes(redlock: &Redlock, job: &Job) -> bool {
     let ours = |key: &KeyState| matches!(key, KeyState::Locked { holders, .. } if holders.iter().any(is_this_process));
-    for resource in &job.resources {
+    for resource in &job.wanted.resources {
         if !redlock.status(resource).await.is_ok_and(|status| status.majority_has(ours)) {
             return false;
         }
     }
     true
-}
-
-/// The pid alone does not tell: the first process of every container has the same.
-fn is_this_process(holder: &Holder) -> bool {
-    holder.pid == std::process::id() && *holder.host == gethostname::gethostname()
 }
 
 /// Ends as the command did.

@@ -70,7 +70,8 @@ impl Warden {
     fn new(reports: File, command: &[OsString]) -> io::Result<Self> {
         family::adopt_orphans()?;
         let (their_gate, gate) = io::pipe()?;
-        let command = channel::spawn(launcher::ROLE, &[their_gate.as_fd()], command)?.id();
+        let command =
+            channel::in_role(launcher::ROLE, &[their_gate.as_fd()], command)?.spawn()?.id();
         let group = getpgrp();
         // Out of reach of Ctrl-Z, of signals to the job, and of a service manager's SIGTERM to all.
         let mut signals = SigSet::all();
