@@ -339,9 +339,12 @@ impl Redlock {
         self.nodes()?.reset().await
     }
 
-    /// Waits until the releases of guards dropped so far have reached the nodes that answer. Call
-    /// it before the program exits, or those locks stay until their TTL, and a recovery in that
-    /// time waits for this client. The client stays usable.
+    /// Waits until the releases of guards dropped so far have reached the nodes that answer. The
+    /// client stays usable.
+    ///
+    /// A return from `main` or a call of `exit` does the same, for up to a second. Call this before
+    /// `exec` or any other end, or those locks stay until their TTL, and a recovery in that time
+    /// waits for this client.
     pub async fn shutdown(&self) {
         if let Ok(leases) = self.leases() {
             leases.leave().await;

@@ -29,4 +29,8 @@ pub trait Environment: Any + Send + Sync {
     fn connect(&self, address: &ConnectionAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>;
     /// Runs the client's one background task, and gives the runtime that has its timers.
     fn spawn(&self, task: BoxFuture<'static, ()>) -> io::Result<Handle>;
+    /// Whether it is the real machine, whose nodes outlast this process and must hear of its exit.
+    fn is_machine(&self) -> bool {
+        false
+    }
 }

@@ -27,11 +27,15 @@ struct Generation<T> {
 
 impl<T> Default for PerProcess<T> {
     fn default() -> Self {
-        Self(OnceBox::new())
+        Self::new()
     }
 }
 
 impl<T> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(OnceBox::new())
+    }
+
     /// This process's value. Threads that race may each `make` one, and all but one are dropped.
     pub fn get_or_init(&self, make: impl Fn() -> T) -> &T {
         let generation = self.0.get_or_init(|| {

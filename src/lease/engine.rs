@@ -54,6 +54,9 @@ impl Engine {
         };
         let spawned = self.nodes.settings.env.spawn(task.boxed());
         let runtime = spawned.map_err(|error| Error::Thread(Arc::new(error)))?;
+        if self.nodes.settings.env.is_machine() {
+            super::exit::register(&self.leases, &runtime);
+        }
         Ok(self.runtime.get_or_init(|| runtime))
     }
 

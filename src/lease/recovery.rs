@@ -72,7 +72,7 @@ impl Leases {
             self.nodes.shorten_enrolment(Moment::ORIGIN, epoch);
         }
         self.nodes.stop_witnessing();
-        self.nodes.drain().await;
+        self.nodes.drain_enrolment().await;
     }
 
     /// Puts the leases back on each node that is out for a founding, for as long as the client lives.

@@ -86,4 +86,8 @@ impl Environment for System {
     fn spawn(&self, task: BoxFuture<'static, ()>) -> io::Result<Handle> {
         task::spawn(task)
     }
+
+    fn is_machine(&self) -> bool {
+        true
+    }
 }

@@ -8,6 +8,7 @@ mod config;
 mod connecting;
 mod credentials;
 mod eviction;
+mod exiting;
 mod failover;
 mod faults;
 mod fencing;

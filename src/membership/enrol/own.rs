@@ -90,6 +90,19 @@ impl Nodes {
         }
     }
 
+    /// Waits until the nodes that answer have had the present version, and the releases before it.
+    pub async fn drain_enrolment(&self) {
+        let number = self.enrolments.own.lock().number;
+        self.drain().await;
+        self.enrolments.own.lock().drained = number;
+    }
+
+    /// Whether the nodes need hear no more of this client. It is enrolled before it puts anything on them.
+    pub fn has_left(&self) -> bool {
+        let own = self.enrolments.own.lock();
+        own.until <= self.now() && own.drained == own.number
+    }
+
     /// Starts a version that nobody has withdrawn and that has no report, if the present one may
     /// have either from before this client's last lease. Gives its number.
     pub fn refresh_version(&self) -> u64 {

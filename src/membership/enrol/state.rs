@@ -26,6 +26,8 @@ pub(super) struct Own {
     pub until: Moment,
     /// The end of the longest earlier version.
     pub withdrawn: Moment,
+    /// The last version that the nodes are known to have been sent, with all that came before it.
+    pub drained: u64,
     pub epoch: Epoch,
     /// The latest validity asked for in this epoch, and since the last review.
     pub asked: Moment,
