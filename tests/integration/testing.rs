@@ -130,11 +130,28 @@ async fn each_test_has_its_own_nodes_and_an_operators_calls_work_on_them() {
     let (redlock, apart) = (Redlock::in_memory(), Redlock::in_memory());
     let guards = [ok(redlock.try_lock("r", TTL)).await, ok(apart.try_lock("r", TTL)).await];
     assert_eq!(ok(redlock.list()).await.len(), 1);
+    assert_eq!(ok(redlock.list_matching("[q-s]*", |_| {})).await.len(), 1);
     assert!(ok(redlock.survey()).await.all_vote() && redlock.health().await.all_vote());
     ok(redlock.break_lock("r")).await;
     guards[0].lost().await;
     assert_error!(guards[0].extend(TTL).await, Error::Lost { reason: Loss::Broken, .. });
     ok(guards[1].extend(TTL)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_passes_between_clients_while_a_third_watches() {
+    let nodes = Nodes::new();
+    let mut watch = nodes.client().watch("r");
+    let mut labels =
+        async || Vec::from_iter(ok(watch.changed()).await.into_iter().map(|holder| holder.label));
+    assert_eq!(labels().await, []);
+    let guard = ok(nodes.client().lock("r", TTL).label("first")).await;
+    assert_eq!(labels().await, [Some("first".into())]);
+    let handle = ok(guard.detach(TTL)).await;
+    let guard = ok(nodes.client().resume(&handle, TTL).label("second")).await;
+    assert_eq!(labels().await, [Some("second".into())]);
+    assert!(nodes.lose("r").await && guard.loss() == Some(Loss::Gone));
+    assert_eq!(labels().await, []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -150,7 +167,6 @@ async fn the_store_takes_every_helper_and_answers_a_mistake_with_an_error() {
 
     for (words, cause) in [
         (&["HSET", "k", "a", "b"][..], "does not have `HSET k a b`"),
-        (&["SCAN", "0", "MATCH", "[a]"], "does not have"),
         (&["EVAL", "not lua", "0"], "compiling"),
         (&["EVAL", "return missing", "0"], "unknown global"),
         (&["EVAL", "return redis.call()", "0"], "does not have"),

@@ -1,8 +1,8 @@
 //! The commands on data, which clients and scripts share.
 
-use super::keyspace::{Keyspace, Value, glob_matches, has_class};
+use super::keyspace::{Keyspace, Value};
 use super::resp::Reply;
-use super::sorted_set;
+use super::{glob, sorted_set};
 
 const UNMODELLED: &str = "ERR the in-memory node does not have";
 
@@ -187,13 +187,13 @@ impl Store {
         let (mut pattern, mut count) = (&b"*"[..], 10);
         for option in options.chunks(2) {
             match option {
-                [b"MATCH", value] if !has_class(value) => pattern = value,
+                [b"MATCH", value] => pattern = value,
                 [b"COUNT", value] => count = integer(value)? as usize,
                 _ => return Err(unmodelled(option)),
             }
         }
         let (next, keys) = self.keys.scan(integer(cursor)? as u64, count.min(self.scan_page));
-        let keys = keys.into_iter().filter(|key| glob_matches(pattern, key));
+        let keys = keys.into_iter().filter(|key| glob::matches(pattern, key));
         let keys = Reply::Array(keys.map(Reply::bulk).collect());
         Ok(Reply::Array(vec![Reply::bulk(next.to_string()), keys]))
     }

@@ -70,29 +70,3 @@ impl Keyspace {
         (next, page)
     }
 }
-
-/// Whether a glob has a character class, which [`glob_matches`] does not know.
-pub(super) fn has_class(pattern: &[u8]) -> bool {
-    let mut bytes = pattern.iter();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'[' => return true,
-            b'\\' => drop(bytes.next()),
-            _ => {}
-        }
-    }
-    false
-}
-
-/// Whether `text` matches a Redis glob made of `*`, `?`, `\` escapes and literal bytes.
-pub(super) fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {
-    match pattern {
-        [] => text.is_empty(),
-        [b'*'] => true,
-        [b'*', rest @ ..] => (0..=text.len()).any(|skip| glob_matches(rest, &text[skip..])),
-        [b'?', rest @ ..] => !text.is_empty() && glob_matches(rest, &text[1..]),
-        [b'\\', byte, rest @ ..] | [byte, rest @ ..] => {
-            text.first() == Some(byte) && glob_matches(rest, &text[1..])
-        }
-    }
-}

@@ -3,6 +3,7 @@
 //! It does no I/O and reads no clock. The differential tests hold it against a real server.
 
 mod commands;
+mod glob;
 mod keyspace;
 mod replication;
 mod resp;

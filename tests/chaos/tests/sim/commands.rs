@@ -243,3 +243,24 @@ fn a_subscriber_gets_the_same_pushes() {
     let pushes: Vec<_> = pushes.iter().map(|(_, push)| parsed(push)).collect();
     assert_eq!(pushes, [twins.real.recv_response().unwrap()]);
 }
+
+#[test]
+fn random_patterns_match_the_same_keys() {
+    let (mut twins, _) = start();
+    let rng = &mut StdRng::seed_from_u64(1);
+    let mut text = |letters: &[u8]| -> String {
+        (0..rng.random_range(1..7)).map(|_| char::from(*letters.choose(rng).unwrap())).collect()
+    };
+    for _ in 0..60 {
+        agree(&mut twins, &["SET", &text(br"aabbc-]^[\"), ""]);
+    }
+    let keys = |reply| {
+        let (_, mut keys): (u64, Vec<String>) = redis::from_redis_value(reply).unwrap();
+        keys.sort();
+        keys
+    };
+    for _ in 0..2000 {
+        let words = ["SCAN", "0", "COUNT", "1000", "MATCH", &text(br"abc***?[[]^-\")];
+        assert_eq!(keys(twins.ask_simulated(&words)), keys(twins.ask_real(&words)), "{words:?}");
+    }
+}
