@@ -3,7 +3,11 @@
 //! The scan reads each lock as it finds it, and most locks need no more: one token, the same on every
 //! node, and no queue. Nodes are scanned at their own pace, so the others are read again, together.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 
 use super::status::{PAGE, Reading, Status};
 use crate::error::{Result, require};
@@ -21,64 +25,82 @@ pub struct ListProgress {
     pub found: usize,
 }
 
+/// What the scans have found on one key.
+struct Sighting {
+    /// Empty unless every node that had the key had this value.
+    value: String,
+    /// The time left on each node that had it.
+    left: SmallVec<[Option<Duration>; 5]>,
+}
+
+impl Sighting {
+    /// Whether it is one token, which every node that was scanned has.
+    fn is_settled(&self, nodes: &Nodes, scanned: &Answers<()>) -> bool {
+        scanned.iter().zip(&self.left).all(|(scan, left)| scan.is_err() || left.is_some())
+            && nodes.names.parse(&self.value).is_some_and(|entry| entry.form == Form::Token)
+    }
+
+    /// What a read of a settled key would give on `node`.
+    fn found_on(&self, node: usize) -> Vec<Found> {
+        vec![Found::Entry(self.value.clone(), self.left[node].unwrap_or_default())]
+    }
+}
+
 pub(crate) async fn list(
     nodes: &Nodes,
     pattern: &str,
     progress: impl FnMut(ListProgress),
 ) -> Result<Vec<Status>> {
     require!(pattern.len() <= MAX_NAME_BYTES, "a pattern must be at most {MAX_NAME_BYTES} bytes");
-    let progress = Mutex::new((ListProgress::default(), progress));
-    let on_step = |fraction: f64, found: usize| {
-        let (furthest, report) = &mut *progress.lock();
-        (furthest.fraction, furthest.found) =
-            (furthest.fraction.max(fraction), furthest.found.max(found));
-        report(*furthest);
-    };
-    let scans = nodes.glance(pattern, &on_step).await?;
-    let (keys, answers, unsettled) = settle(nodes, scans);
+    let (mut sightings, scanned) = scan(nodes, pattern, progress).await?;
+    sightings.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    let (settled, others): (Vec<_>, Vec<_>) =
+        sightings.into_iter().partition(|(_, sighting)| sighting.is_settled(nodes, &scanned));
 
-    let reading = Reading::new(nodes).await?;
-    let mut all = reading.describe_all(&keys, &answers);
-    for page in unsettled.chunks(PAGE) {
-        all.extend(reading.describe_all(page, &nodes.read(page).await?));
+    let (reading, mut all) = (Reading::new(nodes).await?, Vec::with_capacity(settled.len()));
+    for page in settled.chunks(PAGE) {
+        let on_node = |node| page.iter().map(|(_, sighting)| sighting.found_on(node)).collect();
+        let answers = scanned.iter().enumerate();
+        let answers = answers.map(|(node, scan)| scan.clone().map(|()| on_node(node))).collect();
+        all.extend(reading.describe_all(&keys(page), &answers));
+    }
+    for page in others.chunks(PAGE).map(keys) {
+        all.extend(reading.describe_all(&page, &nodes.read(&page).await?));
     }
     all.retain(|status| !status.leases.is_empty());
-    if !unsettled.is_empty() {
-        all.sort_by(|a, b| a.resource.cmp(&b.resource));
-    }
+    // This sort only merges the two runs.
+    all.sort_by(|a, b| a.resource.cmp(&b.resource));
     Ok(all)
 }
 
-/// Splits the keys, in order, into those that the scans settle, with what each node has on them, and
-/// the others.
-fn settle(
+fn keys(page: &[(Key, Sighting)]) -> Vec<Key> {
+    page.iter().map(|(key, _)| key.clone()).collect()
+}
+
+/// The resources that some node has a lock on, and which nodes were gone through.
+async fn scan(
     nodes: &Nodes,
-    mut scans: Answers<Vec<Glance>>,
-) -> (Vec<Key>, Answers<Vec<Vec<Found>>>, Vec<Key>) {
-    let names = &nodes.names;
-    let mut answers: Answers<Vec<Vec<Found>>> =
-        scans.iter().map(|scan| scan.as_ref().map(|_| Vec::new()).map_err(Clone::clone)).collect();
-    let mut scans: Vec<&mut Vec<Glance>> = scans.iter_mut().flatten().collect();
-    for scan in &mut scans {
-        scan.retain(|glance| !glance.key.starts_with(&names.own));
-        // The first key comes last, to be taken off the end. A scan may give a key twice.
-        scan.sort_unstable_by(|a, b| b.key.cmp(&a.key));
-        scan.dedup_by(|a, b| a.key == b.key);
-    }
-    let (mut settled, mut unsettled, mut seen) = (Vec::new(), Vec::new(), Vec::new());
-    while let Some(key) = scans.iter().filter_map(|scan| Some(&scan.last()?.key)).min().cloned() {
-        seen.extend(scans.iter_mut().filter_map(|scan| scan.pop_if(|last| last.key == key)));
-        let value = &seen[0].value;
-        let is_token = names.parse(value).is_some_and(|entry| entry.form == Form::Token);
-        if is_token && seen.len() == scans.len() && seen.iter().all(|other| other.value == *value) {
-            for (page, glance) in answers.iter_mut().flatten().zip(seen.drain(..)) {
-                page.push(vec![Found::Entry(glance.value, glance.left)]);
+    pattern: &str,
+    progress: impl FnMut(ListProgress),
+) -> Result<(Vec<(Key, Sighting)>, Answers<()>)> {
+    let count = nodes.all().len();
+    let state = Mutex::new((HashMap::<Key, Sighting>::new(), 0.0, progress));
+    let on_step = |node: usize, fraction: f64, page: Vec<Glance>| {
+        let (sightings, furthest, progress) = &mut *state.lock();
+        for Glance { key, value, left } in page {
+            if key.starts_with(&nodes.names.own) {
+                continue;
             }
-            settled.push(key);
-        } else {
-            seen.clear();
-            unsettled.push(key);
+            let first = || Sighting { value: value.clone(), left: smallvec![None; count] };
+            let sighting = sightings.entry(key).or_insert_with(first);
+            sighting.left[node] = Some(left);
+            if sighting.value != value {
+                sighting.value.clear();
+            }
         }
-    }
-    (settled, answers, unsettled)
+        *furthest = fraction.max(*furthest);
+        progress(ListProgress { fraction: *furthest, found: sightings.len() });
+    };
+    let scanned = nodes.glance(pattern, &on_step).await?;
+    Ok((state.into_inner().0.into_iter().collect(), scanned))
 }

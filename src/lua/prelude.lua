@@ -107,6 +107,12 @@ local function drop(lock, entry)
   if lock.set then
     if call('ZREM', lock.set, entry) == 0 then return false end
     seal(lock)
+    -- A lease that has changed hands is a plain string again, which is smaller and quicker.
+    if lock.mode == 'x' and count(lock) == 1 then
+      local only = call('ZRANGE', lock.set, '0', '0', 'WITHSCORES')
+      clear(lock)
+      put(lock, only[1], math.max(only[2] - now(), 0) + 1)
+    end
   elseif lock.value == entry then
     clear(lock)
   else

@@ -77,17 +77,18 @@ impl<'a> Scan<'a> {
         prefix: &str,
         names: &str,
         stamp: u64,
-    ) -> Result<impl Iterator<Item = Glance> + use<>, Problem> {
+    ) -> Result<Vec<Glance>, Problem> {
         let tag = self.node.hash_tag();
         let mut pattern = starting_with(&[tag, prefix].concat());
         pattern.replace_range(pattern.len() - 1.., names);
         let call = Call::script(&GLANCE).args((self.cursor, self.count, pattern));
         let found: Vec<(Vec<u8>, Vec<u8>, u64)> = self.step(call, Some(stamp)).await?;
-        Ok(found.into_iter().filter_map(move |(key, value, left)| {
+        let glances = found.into_iter().filter_map(|(key, value, left)| {
             let key = str::from_utf8(&key).ok()?.strip_prefix(tag)?.into();
             let value = String::from_utf8(value).unwrap_or_default();
             Some(Glance { key, value, left: Duration::from_millis(left) })
-        }))
+        });
+        Ok(glances.collect())
     }
 
     /// Takes a step, and gives the marks of any prefix and the keys of ours that hold rubbish. Each

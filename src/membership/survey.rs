@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use redis::Value;
 use tokio::time::timeout;
 
@@ -120,17 +121,21 @@ impl Nodes {
 
     /// Every key that has a lock of this prefix on some node.
     pub async fn keys(&self) -> Result<BTreeSet<Key>> {
-        let scans = self.glance("*", &|_, _| {}).await?;
-        Ok(scans.into_iter().flatten().flatten().map(|glance| glance.key).collect())
+        let keys = Mutex::new(BTreeSet::new());
+        let on_step =
+            |_, _, page: Vec<Glance>| keys.lock().extend(page.into_iter().map(|lock| lock.key));
+        self.glance("*", &on_step).await?;
+        Ok(keys.into_inner())
     }
 
-    /// The locks that each node has on the resources that match the glob `names`. After each step,
-    /// `on_step` is told what fraction of that node is done and how many it has given.
+    /// Scans for the locks on the resources that match the glob `names`, and says which nodes were gone
+    /// through. After each step, `on_step` gets the node, the fraction of it that is done, and the locks
+    /// found. It may get a lock more than once.
     pub async fn glance(
         &self,
         names: &str,
-        on_step: &impl Fn(f64, usize),
-    ) -> Result<Answers<Vec<Glance>>> {
+        on_step: &impl Fn(usize, f64, Vec<Glance>),
+    ) -> Result<Answers<()>> {
         self.survey(|view| async move { self.scan_all(&view, names, on_step).await }).await
     }
 
@@ -139,14 +144,14 @@ impl Nodes {
         &self,
         view: &View,
         names: &str,
-        on_step: &impl Fn(f64, usize),
-    ) -> Result<Answers<Vec<Glance>>> {
+        on_step: &impl Fn(usize, f64, Vec<Glance>),
+    ) -> Result<Answers<()>> {
         let scan = |node: usize| async move {
             (node, self.scan(node, view.nodes[node].stamp(), names, on_step).await)
         };
         let mut running: FuturesUnordered<_> = view.answering().iter().map(scan).collect();
         let mut done = Vec::new();
-        while done.iter().filter(|(_, keys): &&(_, Result<_, _>)| keys.is_ok()).count()
+        while done.iter().filter(|(_, scan): &&(_, Result<_, _>)| scan.is_ok()).count()
             < view.majority()
             && let Some(scan) = running.next().await
         {
@@ -162,13 +167,13 @@ impl Nodes {
         node: usize,
         stamp: u64,
         names: &str,
-        on_step: &impl Fn(f64, usize),
-    ) -> Result<Vec<Glance>, Problem> {
-        let (mut scan, mut keys) = (Scan::new(&self.nodes[node], 0), Vec::new());
+        on_step: &impl Fn(usize, f64, Vec<Glance>),
+    ) -> Result<(), Problem> {
+        let mut scan = Scan::new(&self.nodes[node], 0);
         while !scan.is_done() {
-            keys.extend(scan.glance(&self.names.prefix, names, stamp).await?);
-            on_step(scan.fraction(), keys.len());
+            let page = scan.glance(&self.names.prefix, names, stamp).await?;
+            on_step(node, scan.fraction(), page);
         }
-        Ok(keys)
+        Ok(())
     }
 }

@@ -27,6 +27,7 @@ async fn a_detached_lock_outlives_its_client_and_renews_itself_once_resumed() {
     drop(first);
     until_no_clients(&nodes).await;
     assert!(nodes.iter().all(|node| time_left(node, "a") > HOUR / 2));
+    assert_eq!(passing_keys(&nodes[0]), ["a"]);
 
     let second = client(&nodes).await;
     refused(second.try_lock("a", HOUR)).await;
