@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::{try_join, try_join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex as AsyncMutex, mpsc};
 use tokio::time::timeout;
 
 use super::calls::{Found, Lead, Write};
@@ -94,7 +94,7 @@ impl Copy<'_> {
     /// Copies the locks that a scan finds.
     pub async fn scan(&self, progress: Progress) -> Result<(), Problem> {
         let sources = self.sources_to_scan(&progress);
-        let (progress, copied) = (Mutex::new(progress), Mutex::default());
+        let (progress, copied) = (Mutex::new(progress), AsyncMutex::default());
         // A scan of the target clears out what an old snapshot has left there.
         let nodes = sources.into_iter().chain((self.targets - self.sources).iter());
         try_join_all(nodes.map(|node| self.scan_node(node, &progress, &copied))).await?;
@@ -178,7 +178,7 @@ impl Copy<'_> {
         &self,
         node: usize,
         progress: &Mutex<Progress>,
-        copied: &Mutex<HashSet<Key>>,
+        copied: &AsyncMutex<HashSet<Key>>,
     ) -> Result<(), Problem> {
         let seen = &self.view.nodes[node];
         let cursor = progress.lock().cursors.get(&seen.nonce()).copied();
@@ -217,10 +217,12 @@ impl Copy<'_> {
         &self,
         node: usize,
         keys: &[Key],
-        copied: &Mutex<HashSet<Key>>,
+        copied: &AsyncMutex<HashSet<Key>>,
     ) -> Result<(), Problem> {
-        let keys: Vec<Key> =
-            keys.iter().filter(|&key| !copied.lock().contains(key)).cloned().collect();
+        // One scan at a time. Two that copied a released token in opposite directions would each
+        // find it still at its origin afterwards, and it would stay for its TTL.
+        let mut copied = copied.lock().await;
+        let keys: Vec<Key> = keys.iter().filter(|&key| !copied.contains(key)).cloned().collect();
         let on_source = self.sources.contains(node);
         if on_source {
             self.copy_page(&keys, false).await?;
@@ -229,9 +231,8 @@ impl Copy<'_> {
         if self.keep == Keep::PossibleLeases {
             self.copy_page(&keys, true).await?;
         }
-        // Only now may another scan skip these keys, and save a cursor that is past them.
         if on_source {
-            copied.lock().extend(keys);
+            copied.extend(keys);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::line::{Lines, Move, Place};
 use super::obstacle::{Obstacle, held, positions};
 use super::queue::Leader;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lease::{Approach, Attempt, Leases, Request, Setback, attempt};
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
@@ -51,7 +51,15 @@ pub(crate) async fn obtain<'a>(
                 {
                     break won;
                 }
-                break Box::pin(Leader::new(leases, request, &place, refused).run()).await?;
+                let result = Box::pin(Leader::new(leases, request, &place, refused).run()).await;
+                // A short wait that ends in a planned pause must not fare worse than no wait.
+                let is_just_over = (deadline..deadline + BRIEFLY).contains(&nodes.now());
+                break match result {
+                    Err(Error::NoQuorum { .. }) if is_just_over && nodes.is_starting() => {
+                        without_waiting(leases, request).await?
+                    }
+                    other => other?,
+                };
             }
             Err(_) if nodes.is_starting() => break without_waiting(leases, request).await?,
             Err(_) => {
