@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::retired::Retired;
 use crate::transport::Counters;
 
 /// How many replaced deployments a layout remembers.
@@ -46,9 +47,9 @@ pub(super) struct Annex {
     /// other: it may be on a spare that answered before the deployment did.
     #[serde(skip_serializing_if = "is_default")]
     pub guess: bool,
-    /// The address of the node whose seat this one was given when it was new.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub predecessor: Option<String>,
+    /// The nodes that have been replaced, as far as its writer knew.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retired: Retired,
     /// One of our keys that holds something else. The node stays out until that is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rubbish: Option<String>,

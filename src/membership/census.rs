@@ -216,9 +216,9 @@ fn choose_members(
         Reverse([
             leading.is_some_and(|roster| seen.seat_in(roster).is_some()),
             chosen,
+            leading.is_some_and(|own| own.seats.iter().any(|seat| seat.address == seen.address)),
             seen.fits(layout) && !seen.is_marked_spare(),
             unchanged && memory.members.contains(index),
-            leading.is_some_and(|own| own.seats.iter().any(|seat| seat.address == seen.address)),
             !is_seated && seen.sighting.is_none(),
             !seen.is_marked_spare(),
         ])

@@ -68,7 +68,8 @@ pub(super) struct Member {
     pub generation: u64,
     /// Zero if the seat has never been taken.
     pub nonce: u64,
-    /// The address by which some client knew the node. It is only ever a hint.
+    /// The address by which some client knew the node, or the one that a vacant seat is meant for.
+    /// No vote depends on it.
     pub address: String,
 }
 

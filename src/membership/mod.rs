@@ -18,8 +18,10 @@ mod plan;
 mod repair;
 mod reset;
 mod resize;
+mod retired;
 mod scan;
 mod search;
+mod seats;
 mod seen;
 mod survey;
 #[cfg(test)]

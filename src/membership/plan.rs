@@ -10,6 +10,12 @@ use crate::quorum::NodeSet;
 /// How long a node that has just lost its seat leaves it to the winner. While clients' lists differ
 /// two nodes compete for one seat, and this bounds how often it changes hands.
 const TRUCE: Duration = Duration::from_secs(2);
+/// How long a bid stands against a client that wants another seat for the node. Clients with
+/// different lists would otherwise overwrite each other's bids, and never get to the repair.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// By how much a swap raises a seat's generation. The replaced node may have bid for that seat
+/// several times without being heard, and such a bid must not unseat the newcomer when it surfaces.
+const SWAP_LEAD: u64 = 1_000;
 /// How long a client that cannot tell members from spares leaves the marking, and then the
 /// founding, to clients that can.
 pub(super) const DEFERENCE: Duration = Duration::from_secs(1);
@@ -68,7 +74,8 @@ pub(super) fn plan(view: &View, age: impl Fn(usize) -> Duration) -> Vec<Step> {
         let spares = view.reachable() - view.members;
         steps.extend(spares.iter().filter(unmarked).map(|node| Step::MarkSpare { node }));
     }
-    let bare = view.voters() & view.select(Seen::needs_annex);
+    let bare =
+        view.voters() & view.select(|seen| seen.needs_annex() || wrongly_retires(view, seen));
     steps.extend(bare.iter().map(|node| Step::Annotate { node }));
     steps.extend((answering - view.usable()).iter().map(|node| Step::Screen { node }));
     steps
@@ -108,6 +115,14 @@ pub(super) fn cause_for_founding(view: &View, seen: &Seen) -> Option<Cause> {
     }
 }
 
+/// Whether a node's annex has a voter down as replaced, which the view knows to be wrong.
+fn wrongly_retires(view: &View, seen: &Seen) -> bool {
+    let mut voters = view.voters().iter().map(|node| &view.nodes[node].address);
+    seen.annex.as_ref().is_some_and(|annex| {
+        voters.any(|voter| annex.retired.contains(voter) && !view.retired.contains(voter))
+    })
+}
+
 fn is_being_reset(view: &View, seen: &Seen) -> bool {
     seen.annex.as_ref().is_some_and(|annex| annex.era > view.layout.era)
 }
@@ -119,7 +134,9 @@ pub(super) fn founding(view: &View, group: NodeSet) -> (Vec<usize>, Roster) {
     nodes.sort_by_key(|&node| view.nodes[node].nonce());
     let mut seats: Vec<Member> = nodes.iter().map(|&node| member(&view.nodes[node], 0)).collect();
     let deployment = seats.iter().fold(0, |id, member| id ^ member.nonce);
-    seats.resize(view.size(), Member::default());
+    // The other seats stay vacant, each under the name of the node that it is meant for.
+    let vacancy = |node: usize| Member { nonce: 0, ..member(&view.nodes[node], 0) };
+    seats.extend((view.members - group).iter().map(vacancy));
     (nodes, Roster { deployment, seats })
 }
 
@@ -196,16 +213,17 @@ fn seat(view: &View, roster: &Roster, node: usize, age: Duration) -> Option<Step
     let unlikeness = |&seat: &usize| {
         let address = &roster.seats[seat].address;
         let listed = view.nodes.iter().any(|other| other.address == *address);
-        (*address != seen.address, !address.is_empty(), listed)
+        (*address != seen.address, listed, roster.seats[seat].nonce != 0)
     };
-    let seat = (0..roster.seats.len())
-        .filter(|&seat| !occupied(seat) && !promised(seat))
-        .filter(|&seat| view.may_unseat(node, &roster.seats[seat]))
-        .min_by_key(unlikeness)?;
-    if age < TRUCE && is_contested(view, roster, seen, cause, seat) {
+    let seat =
+        view.open_seats(node, roster).filter(|&seat| !promised(seat)).min_by_key(unlikeness)?;
+    let is_too_soon = age < HEAD_START && live_bid(roster, seen).is_some();
+    if is_too_soon || age < TRUCE && is_contested(view, roster, seen, cause, seat) {
         return None;
     }
-    let generation = roster.seats[seat].generation.saturating_add(1);
+    let occupant = &roster.seats[seat];
+    let lead = if view.is_stranger(occupant) { SWAP_LEAD } else { 1 };
+    let generation = occupant.generation.saturating_add(lead);
     Some(Step::MarkOut {
         node,
         cause,

@@ -111,16 +111,7 @@ impl Nodes {
         cause: Cause,
         bid: Option<Bid>,
     ) -> Attempt {
-        let seen = &view.nodes[node];
-        let predecessor = match bid.zip(view.rosters.first()) {
-            Some((bid, roster)) if seen.has_lost_data() => {
-                Some(roster.seats[bid.seat].address.clone()).filter(|other| *other != seen.address)
-            }
-            _ => None,
-        };
-        let kept = || seen.annex.as_ref()?.predecessor.clone();
-        let notes = Annex { predecessor: predecessor.or_else(kept), ..Annex::default() };
-        self.mark_out_for(&view.layout, view, node, (cause, bid), notes).await
+        self.mark_out_for(&view.layout, view, node, (cause, bid), Annex::default()).await
     }
 
     async fn mark_spare(&self, view: &View, node: usize) -> Attempt {
@@ -144,7 +135,7 @@ impl Nodes {
         let closed = cause == Cause::Displaced && seen.is_closed_by(layout);
         let unknown = view.nodes.iter().all(|seen| seen.known_layout().is_none());
         let guess = unknown && !view.established && cause != Cause::Reset;
-        let annex = Annex { nonce, closed, guess, ..annex(seen, layout, notes) };
+        let annex = Annex { nonce, closed, guess, ..annex(view, seen, layout, notes) };
         self.swap(view, node, &mark, Some(annex)).await
     }
 
@@ -152,7 +143,7 @@ impl Nodes {
         let seen = &view.nodes[node];
         let mark = seen.mark.as_ref().ok_or(Problem::Changed)?;
         let notes = seen.annex.clone().unwrap_or_default();
-        self.swap(view, node, mark, Some(annex(seen, &view.layout, notes))).await
+        self.swap(view, node, mark, Some(annex(view, seen, &view.layout, notes))).await
     }
 
     /// Passes on what a node answered a copy. One that has rubbish in our keys has lost what they
@@ -189,7 +180,8 @@ impl Nodes {
     pub(super) async fn admit(&self, view: &View, nodes: &[usize], roster: &Roster) -> Attempt {
         for &node in nodes {
             let mark = view.nodes[node].mark.as_ref().ok_or(Problem::Changed)?;
-            if let Err(problem) = self.swap(view, node, &mark.admitted(roster.clone()), None).await
+            let annex = view.nodes[node].annex_with(&view.retired);
+            if let Err(problem) = self.swap(view, node, &mark.admitted(roster.clone()), annex).await
             {
                 // Another client may have admitted it under another name for the same node.
                 self.view().nodes[node]
@@ -203,6 +195,7 @@ impl Nodes {
 
     async fn repair(&self, view: &View, target: usize, bid: Bid, needed: usize) -> Attempt {
         let newcomer = member(&view.nodes[target], bid.generation);
+        let retired = view.retired_by_swap(bid.seat);
         // Changing the voters' marks voids every round in flight that counted the seat's last
         // occupant. What they have after that is therefore all that has to be copied.
         let bumps = view.voters().iter().map(async |node| {
@@ -210,7 +203,8 @@ impl Nodes {
             let mut roster = mark.roster()?.clone();
             roster.seat(bid.seat, &newcomer);
             (Some(&roster) != mark.roster()).then_some(())?;
-            self.swap(view, node, &mark.admitted(roster), None).await.ok()
+            let annex = view.nodes[node].annex_with(&retired);
+            self.swap(view, node, &mark.admitted(roster), annex).await.ok()
         });
         join_all(bumps).await;
 
@@ -242,7 +236,8 @@ impl Nodes {
 }
 
 /// The annex for a node as it is now.
-fn annex(seen: &Seen, layout: &Layout, notes: Annex) -> Annex {
+fn annex(view: &View, seen: &Seen, layout: &Layout, mut notes: Annex) -> Annex {
+    notes.retired.merge(&view.retired);
     let replication = seen.sighting.as_ref().and_then(|up| up.facts.replication.clone());
     Annex {
         nonce: seen.nonce(),

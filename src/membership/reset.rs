@@ -101,8 +101,9 @@ impl Nodes {
             });
             let unmarked = usable.iter().filter(|&node| !view.nodes[node].is_reset_for(layout));
             let out = (Cause::Reset, None);
+            let notes = Annex { retired: view.retired_by_operator(), ..Annex::default() };
             join_all(
-                unmarked.map(|node| self.mark_out_for(layout, &view, node, out, Annex::default())),
+                unmarked.map(|node| self.mark_out_for(layout, &view, node, out, notes.clone())),
             )
             .await;
             sleep(jitter(&*settings.env, settings.backoff.0)).await;

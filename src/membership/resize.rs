@@ -64,22 +64,18 @@ impl Nodes {
             if sized && barred.is_empty() {
                 return self.majority(retry.deadline).await.map(drop);
             }
-            let next = view.next_layout()?;
-            if view.reachable() == self.all() && (sized || next.is_some()) {
-                let seated = next.as_ref().map_or(view.voters(), |(_, seated)| *seated);
-                match (self.lacking_a_node(seated).await, next) {
-                    (Ok(holders), _) if !holders.is_empty() => {
-                        if self.now() >= began + CONNECTING {
-                            return Err(Error::WouldStrand { holders });
-                        }
-                    }
-                    (Ok(_), Some((layout, _))) => self.begin(&view, &layout, seated).await,
-                    (Ok(_), None) => {
-                        // To every client it is now a new node, which may be swapped in.
-                        let out = |node| self.mark_out(&view, node, Cause::Restarted, None);
-                        join_all(barred.iter().map(out)).await;
-                    }
-                    (Err(_), _) => {}
+            let (next, all_answer) = (view.next_layout()?, view.reachable() == self.all());
+            if sized && all_answer {
+                // To every client it is now a new node, which may be swapped in.
+                self.enlist(&view, &view.layout, barred, Cause::Restarted).await;
+            } else if let Some((layout, seated)) = next.filter(|_| all_answer)
+                && let Ok(holders) = self.lacking_a_node(seated).await
+            {
+                if holders.is_empty() {
+                    // One such mark on an old seat is enough for any client to go on.
+                    self.enlist(&view, &layout, seated, Cause::Displaced).await;
+                } else if self.now() >= began + CONNECTING {
+                    return Err(Error::WouldStrand { holders });
                 }
             }
             retry.after(view.lacks_nodes()).await?;
@@ -95,10 +91,10 @@ impl Nodes {
         Ok(lacking.map(|(_, holder)| holder.clone()).collect())
     }
 
-    /// Marks the old seats out for `layout`. One such mark is enough for any client to go on.
-    async fn begin(&self, view: &View, layout: &Layout, seated: NodeSet) {
-        let out = (Cause::Displaced, None);
-        let mark = |node| self.mark_out_for(layout, view, node, out, Annex::default());
-        join_all(seated.iter().map(mark)).await;
+    /// Marks `nodes` out for `layout`, with the word that this list is the present one.
+    async fn enlist(&self, view: &View, layout: &Layout, nodes: NodeSet, cause: Cause) {
+        let notes = Annex { retired: view.retired_by_operator(), ..Annex::default() };
+        let mark = |node| self.mark_out_for(layout, view, node, (cause, None), notes.clone());
+        join_all(nodes.iter().map(mark)).await;
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::annex::{Annex, Layout};
 use super::mark::{Bid, Cause, Mark, Member, Roster, State};
+use super::retired::Retired;
 use crate::error::Problem;
 use crate::time::Moment;
 use crate::transport::{Evictions, Link, Sighting};
@@ -27,6 +28,8 @@ pub(super) enum Standing {
     Stray,
     /// It is listed beyond the seats, and counts for nothing.
     Spare,
+    /// It has been replaced, and counts as away until an operator brings it back.
+    Retired,
     /// It votes, from this seat.
     Seated(usize),
 }
@@ -46,7 +49,7 @@ pub(super) struct History {
 
 impl History {
     /// Records `nonce`. Says whether it has been seen replaced, so that its mark is an old copy.
-    fn is_retired(&mut self, nonce: u64, resets: u64, now: Moment) -> bool {
+    fn is_outdated(&mut self, nonce: u64, resets: u64, now: Moment) -> bool {
         if let Some(position) = self.nonces.iter().position(|&known| known == nonce) {
             return position > 0;
         }
@@ -119,14 +122,14 @@ impl Seen {
             None => facts.promoted,
         };
         let evictions = facts.evictions.as_ref();
-        let retired =
-            history.is_retired(mark.nonce, evictions.map_or(0, |known| known.resets), now);
+        let outdated =
+            history.is_outdated(mark.nonce, evictions.map_or(0, |known| known.resets), now);
         let evicted = evictions
             .is_some_and(|known| may_have_evicted(known, mark, self.annex.as_ref(), history));
         // A slot can leave a server and come back to it, and the server then has a later epoch.
         let migrated = history.is_left_behind(mark.nonce, sighting.aborted)
             || self.annex.as_ref().is_some_and(|annex| facts.epoch > annex.epoch);
-        if retired || migrated || restarted || resynced || evicted {
+        if outdated || migrated || restarted || resynced || evicted {
             return Ok(Standing::Forgetful(Cause::Restarted));
         }
         let rubbish = self.annex.as_ref().and_then(|annex| annex.rubbish.clone());
@@ -146,6 +149,13 @@ impl Seen {
         let Some(annex) = &self.annex else { return true };
         let evictions = self.evictions().filter(|known| known.possible);
         evictions.is_some_and(|known| !annex.evicts || known.counters.outgrew(annex.counters))
+    }
+
+    /// Its annex with `retired`, if that is news to it. This is written together with a roster, so
+    /// that whoever sees a swap also sees who left.
+    pub fn annex_with(&self, retired: &Retired) -> Option<Annex> {
+        let outdated = self.annex.clone().filter(|annex| annex.retired != *retired)?;
+        Some(Annex { retired: retired.clone(), ..outdated })
     }
 
     pub fn nonce(&self) -> u64 {
@@ -211,10 +221,9 @@ impl Seen {
         Some(Layout { size: mark.nodes, era, replaces, resize })
     }
 
-    /// Whether `occupant` has the address of the node that this one was swapped in for.
-    pub fn has_replaced(&self, occupant: &Member) -> bool {
-        let predecessor = self.annex.as_ref().and_then(|annex| annex.predecessor.as_ref());
-        predecessor == Some(&occupant.address) && !self.has_had(occupant.nonce)
+    /// Whether `occupant` is this node, now or before it forgot.
+    pub fn is(&self, occupant: &Member) -> bool {
+        self.has_had(occupant.nonce) || self.address == occupant.address
     }
 
     /// Whether a `reset` has marked it out for `layout`.

@@ -215,8 +215,35 @@ fn a_replaced_node_gets_no_seat_but_its_successor_takes_one_back() {
     view_with(&['a', 'b', 'c'].map(|name| member(name, 7, "abc")), "", memory);
     assert_eq!(steps(&view_with(&replaced, "", memory), 9), []);
     let mut successor = replaced.clone();
-    successor[0].annex.predecessor = Some("d".into());
+    successor[0].annex.retired.retire("d");
     assert_eq!(steps(&view(&successor), 9).len(), 1);
+}
+
+#[test]
+fn a_retired_node_gets_no_seat_and_founds_nothing_though_it_is_wiped() {
+    let retiring = |mut server: Server, addresses: &[&str]| {
+        addresses.iter().for_each(|address| server.annex.retired.retire(address));
+        server
+    };
+    let [b, c] = ['b', 'c'].map(|name| retiring(member(name, 7, "Dbc"), &["a"]));
+    let stale = view(&[lost('a'), b, c]);
+    assert_eq!((steps(&stale, 9), stale.problem(0, false)), (vec![], Some(Problem::Displaced)));
+
+    let mut restarted = retiring(member('c', 7, "DEc"), &["a", "b"]);
+    restarted.facts.run = Some("new".into());
+    assert!(!view(&[member('a', 7, "abc"), lost('b'), restarted]).must_found());
+
+    let restarted = retiring(out('c', 3, Cause::Restarted, None), &["a"]);
+    let one_behind = view(&[lost('a'), lost('b'), restarted]);
+    assert_eq!(one_behind.founders().iter().collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn a_newcomer_leaves_the_seat_of_a_node_that_is_away() {
+    let [a, b, c] = ['a', 'b', 'c'].map(|name| member(name, 7, "abcde"));
+    let newcomer = out('f', 5, Cause::Empty, None);
+    let seen = view(&[a, b, c, down('d'), newcomer]);
+    assert_eq!(seen.open_seats(4, &seen.rosters[0]).collect::<Vec<_>>(), [4]);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::annex::Layout;
 use super::census::{Census, Memory, members};
-use super::mark::{Cause, Member, Roster};
+use super::mark::Roster;
+use super::retired::Retired;
 use super::seen::{Seen, Standing};
 use crate::error::{Error, NodeProblem, Problem};
 use crate::keys::Key;
@@ -25,6 +26,8 @@ pub(crate) struct View {
     pub(super) has_guess: bool,
     /// The merged rosters of each deployment seen; the one with the most members comes first.
     pub(super) rosters: Vec<Roster>,
+    /// The replaced nodes that any listed one knows of.
+    pub(super) retired: Retired,
     /// Why this client's list does not fit the nodes. With a conflict, nobody votes.
     pub(super) conflict: Option<Problem>,
     pub(super) voters: Arc<Voters>,
@@ -63,11 +66,13 @@ impl View {
             members,
             has_guess,
             rosters,
+            retired: Retired::default(),
             conflict,
             voters,
             keepers,
             established,
         };
+        view.set_retired_aside();
         let founders = view.founders();
         if !founders.is_empty() {
             let mut keepers = Voters::none(view.size(), view.nodes.len());
@@ -140,7 +145,7 @@ impl View {
     }
 
     pub(super) fn answering(&self) -> NodeSet {
-        self.reachable() & self.members
+        self.reachable() & self.select(|seen| seen.standing != Standing::Retired)
     }
 
     /// The nodes that answer, and that nothing keeps from being given a seat.
@@ -156,24 +161,26 @@ impl View {
         self.answering() == self.members
     }
 
-    /// The nodes that a repair could give a seat now.
+    /// The usable nodes that have no seat, if enough others have one to repair them.
     ///
     /// Exactly half of the seats meets every majority, but two repairs could then use disjoint
     /// halves and miss each other's new members. So half is enough only while every node answers.
     /// That half may also have been replaced without hearing of it, so it serves only a list that is
-    /// at most one swap away, and takes no replaced node back.
+    /// at most one swap away.
+    pub(super) fn unseated(&self) -> NodeSet {
+        let half = self.all_answer()
+            && self.voters().len() >= blocking_set(self.size())
+            && self.rosters.first().is_some_and(|roster| self.seats_elsewhere(roster) <= 1);
+        if self.has_majority() || half { self.usable() - self.voters() } else { NodeSet::default() }
+    }
+
+    /// The nodes that a repair could give a seat now. Half of the seats takes no replaced node back.
     pub(super) fn repairable(&self) -> NodeSet {
-        let Some(roster) = self.rosters.first() else { return NodeSet::default() };
-        let waiting = self.usable() - self.voters();
-        let half = self.all_answer() && self.voters().len() >= blocking_set(self.size());
-        if self.has_majority() {
-            waiting
-        } else if half && self.seats_elsewhere(roster) <= 1 {
-            let usurped = |seen: &Seen| roster.seats.iter().any(|seat| seen.has_replaced(seat));
-            waiting & self.select(|seen| seen.has_lost_data() || usurped(seen))
-        } else {
-            NodeSet::default()
-        }
+        let mut occupants = self.rosters.iter().take(1).flat_map(|roster| &roster.seats);
+        let usurped = occupants.any(|occupant| self.is_usurper(occupant));
+        let is_welcome =
+            |&node: &usize| self.has_majority() || usurped || self.nodes[node].has_lost_data();
+        self.unseated().iter().filter(is_welcome).collect()
     }
 
     /// How many voters a repair must read.
@@ -189,57 +196,6 @@ impl View {
     /// Whether an operator has asked for a founding.
     pub(super) fn is_reset(&self) -> bool {
         self.select(|seen| seen.is_reset_for(&self.layout)).len() >= self.majority()
-    }
-
-    /// How many of a roster's seats are taken by servers that this client does not list.
-    ///
-    /// A listed node that lost its data has lost its nonce too, so its seat is known by its address.
-    /// Where other clients use other names, each such node is taken to explain one seat.
-    pub(super) fn seats_elsewhere(&self, roster: &Roster) -> usize {
-        let (mut unknown, mut placed) = (0_usize, NodeSet::default());
-        for member in roster.seats.iter().filter(|member| member.nonce != 0) {
-            let listed = self.select(|seen| {
-                seen.has_had(member.nonce) || !seen.is_in() && seen.address == member.address
-            });
-            unknown += usize::from(listed.is_empty());
-            placed = placed | listed;
-        }
-        let named_alike = self.nodes.iter().all(|seen| {
-            seen.seat_in(roster).is_none_or(|seat| roster.seats[seat].address == seen.address)
-        });
-        let nameless = self.select(|seen| seen.has_lost_data() || seen.sighting.is_none()) - placed;
-        if named_alike && members(&self.nodes, roster) > 0 {
-            unknown
-        } else {
-            unknown.saturating_sub(nameless.len())
-        }
-    }
-
-    /// Whether `node` may take a seat from `occupant`.
-    ///
-    /// A node that has been replaced and still runs must not get its seat back from a client with an
-    /// old list, or the clients with the present list would be left short. The node that replaced it
-    /// may take that seat again, for as long as it remembers doing so.
-    pub(super) fn may_unseat(&self, node: usize, occupant: &Member) -> bool {
-        let seen = &self.nodes[node];
-        let is_listed = |member: &Member| {
-            let is = |other: &Seen| other.has_had(member.nonce) || other.address == member.address;
-            member.nonce == 0 || self.nodes.iter().any(is)
-        };
-        // A listed node that was given its seat by mistake has not replaced it.
-        let replaced = seen.claim().filter(|_| !seen.has_lost_data()).is_some_and(|own| {
-            let roster = self.rosters.first().filter(|roster| roster.deployment == own.deployment);
-            !roster.and_then(|roster| roster.seats.get(own.seat)).is_some_and(is_listed)
-        });
-        !replaced || seen.has_replaced(occupant) || is_listed(occupant)
-    }
-
-    /// Whether a node has been replaced, and only an operator can bring it back.
-    pub(super) fn is_barred(&self, node: usize) -> bool {
-        let Some(roster) = self.rosters.first() else { return false };
-        let taken = |seat: usize| self.nodes.iter().any(|s| s.standing == Standing::Seated(seat));
-        let mut free = roster.seats.iter().enumerate().filter(|(seat, _)| !taken(*seat));
-        self.repairable().contains(node) && free.all(|(_, member)| !self.may_unseat(node, member))
     }
 
     /// Whether a deployment may be carrying on, or hold leases, on servers outside this list. To
@@ -351,6 +307,8 @@ impl View {
             (Standing::Seated(_), _) => return None,
             (Standing::Absent(problem), _) | (_, Some(problem)) => problem.clone(),
             (Standing::Spare, _) => Problem::Spare,
+            (Standing::Retired, _) if self.has_majority() => Problem::Displaced,
+            (Standing::Retired, _) => Problem::Superseded,
             (Standing::Spoiled(key), _) => Problem::Rubbish(key.clone()),
             _ if superseded => match self.rosters.len() {
                 1 => Problem::Superseded,
@@ -359,9 +317,7 @@ impl View {
             (Standing::Stray, _) if !self.rosters.is_empty() && !self.must_found() => {
                 Problem::Displaced
             }
-            (Standing::Out(Cause::Displaced), _)
-                if self.has_majority() && self.is_barred(index) =>
-            {
+            (Standing::Out(_), _) if self.has_majority() && self.is_barred(index) => {
                 Problem::Displaced
             }
             _ if delayed && self.majority_lost() => Problem::RestartDelay,

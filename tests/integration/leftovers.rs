@@ -1,7 +1,7 @@
 //! What another list leaves behind: replaced nodes that still run, stale clients and stray marks.
 
 use redlock::{Error, Problem, Redlock};
-use redlock_harness::{Nodes, Server};
+use redlock_harness::{Nodes, Server, eventually};
 
 use crate::support::*;
 
@@ -60,6 +60,28 @@ async fn a_replaced_node_and_a_restarted_one_found_no_rival_deployment() {
     drop(stale);
     let current = connect(Redlock::builder(), list(&servers, &[1, 2, 3])).await;
     refused(current.try_lock("r", HOUR)).await;
+}
+
+#[tokio::test]
+async fn a_replaced_node_that_is_wiped_gets_no_seat_until_an_operator_brings_it_back() {
+    let servers = Nodes::start(4);
+    roll_out(&servers, &[0, 1, 2]).await;
+    roll_out(&servers, &[3, 1, 2]).await;
+    // Every node that saw the swap forgets it, one at a time.
+    for node in 1..4 {
+        servers[node].restart();
+        roll_out(&servers, &[3, 1, 2]).await;
+    }
+    servers[0].restart();
+    let before = value(&servers[1], MARK);
+    let stale = Redlock::new(list(&servers, &[0, 1, 2])).unwrap();
+    ok(ok(stale.lock("free", HOUR)).await.release()).await;
+    let is_barred = async || stale.health().await.nodes[0].problem == Some(Problem::Displaced);
+    eventually("the replaced node is turned away", is_barred).await;
+    assert_eq!(value(&servers[1], MARK), before);
+
+    ok(stale.resize()).await;
+    until_voting(&stale, 3).await;
 }
 
 /// Asserts that a new client of all `nodes` locks at once, and that the first gets the lease on "r".

@@ -58,10 +58,10 @@ async fn lists_with_one_node_swapped_never_both_hold_a_lock() {
     refused(old.try_lock("after", HOUR)).await;
 }
 
-fn latest_generation(node: &Server) -> u64 {
+fn latest_occupant(node: &Server) -> String {
     let mark: serde_json::Value = serde_json::from_str(&value(node, MARK).unwrap()).unwrap();
     let seats = mark["in"]["seats"].as_array().unwrap();
-    seats.iter().filter_map(|seat| seat[0].as_u64()).max().unwrap()
+    seats.iter().max_by_key(|seat| seat[0].as_u64()).unwrap().to_string()
 }
 
 #[tokio::test]
@@ -75,12 +75,13 @@ async fn a_rolling_deploy_replaces_a_node_with_no_outage() {
         ok(ok(redlock.lock("free", HOUR)).await.release()).await;
     };
     // The replaced node runs on for longer than a truce, and must not take its seat back.
-    let began = std::time::Instant::now();
+    tokio::join!(work(&old), work(&new), until_voting(&new, 3));
+    let (began, newcomer) = (std::time::Instant::now(), latest_occupant(&nodes[0]));
     while began.elapsed() < 3 * SECOND {
         tokio::join!(work(&old), work(&new));
     }
     until_voting(&new, 3).await;
-    assert_eq!(latest_generation(&nodes[0]), 1);
+    assert_eq!(latest_occupant(&nodes[0]), newcomer);
     ok(guard.release()).await;
     drop(old);
     nodes[2].kill();

@@ -106,6 +106,7 @@ impl Scratch {
             .args(["--target-dir=target", "--", "--rule", rule])
             .args(["--premise", &canary.premise.to_string()])
             .args(["--seeds", &seeds.to_string()])
+            .args(canary.faults.iter().flat_map(|fault| ["--with", fault]))
             .env(SWITCH, &canary.name)
             .current_dir(&self.0)
             .output()?;

@@ -10,7 +10,7 @@ use clap::Parser;
 use redlock_chaos::check::{Rule, Violation};
 use redlock_chaos::sim::campaign::{Campaign, Totals};
 use redlock_chaos::sim::canary::repository;
-use redlock_chaos::sim::{Premise, Run, Simulation};
+use redlock_chaos::sim::{Kind, Premise, Run, Simulation};
 use redlock_chaos::timeline;
 
 // Lua and the client allocate so much that the system's allocator takes a quarter of the time.
@@ -35,6 +35,9 @@ struct Options {
     /// Stops only for this rule.
     #[arg(long)]
     rule: Vec<Rule>,
+    /// Runs only the seeds that have this kind of fault.
+    #[arg(long)]
+    with: Vec<Kind>,
     /// Goes on after a violation, and prints one line for each seed that has any.
     #[arg(long)]
     keep_going: bool,
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
             premise,
             threads: threads.map_or(1, NonZero::get),
             rules: options.rule.clone(),
+            faults: options.with.clone(),
         };
         if options.trace {
             for seed in campaign.seeds.clone() {

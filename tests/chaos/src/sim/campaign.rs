@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Premise, Run, Simulation};
+use super::{Kind, Premise, Run, Simulation};
 use crate::check::{Rule, Violation};
 use crate::history::{Mode, What};
 
@@ -28,6 +28,8 @@ pub struct Campaign {
     pub threads: usize,
     /// The rules whose violation ends the campaign; all of them if empty.
     pub rules: Vec<Rule>,
+    /// Seeds that lack any of these kinds of fault are skipped.
+    pub faults: Vec<Kind>,
 }
 
 /// What the runs did together.
@@ -66,7 +68,11 @@ impl Campaign {
                 if seed >= totals.lock().failed.unwrap_or(self.seeds.end) {
                     return;
                 }
-                let run = Simulation::new(seed, self.premise).run();
+                let simulation = Simulation::new(seed, self.premise);
+                if !simulation.has(&self.faults) {
+                    continue;
+                }
+                let run = simulation.run();
                 let mut totals = totals.lock();
                 totals.add(&run);
                 let gravest = run.violations.iter().find(|broken| self.counts(broken.rule));

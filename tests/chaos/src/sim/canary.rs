@@ -1,7 +1,8 @@
 //! Planted bugs, which show that the simulation would notice.
 //!
-//! Each file in `tests/canaries/` has a line that describes the bug, a line `breaks <rule>` or
-//! `breaks <rule> under <premise>`, and edits: `@ <path>`, the old text on `-` lines and the new text on `+` lines. The old text must
+//! Each file in `tests/canaries/` has a line that describes the bug, a line
+//! `breaks <rule> [under <premise>] [with <fault>]...`, and edits: `@ <path>`, the old text on `-`
+//! lines and the new text on `+` lines. The old text must
 //! occur exactly once. It has no context and white space in it is ignored, so a patch outlives
 //! reformatting and changes nearby.
 //!
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::Premise;
+use super::{Kind, Premise};
 use crate::check::Rule;
 
 /// The environment variable that names the bug to show, in a build that has several.
@@ -29,6 +30,8 @@ pub struct Canary {
     pub breaks: Rule,
     /// The kind of run in which it must.
     pub premise: Premise,
+    /// The kinds of fault that it needs, by their names on the command line.
+    pub faults: Vec<String>,
     edits: Vec<Edit>,
 }
 
@@ -65,6 +68,10 @@ impl Canary {
         let mut lines = text.lines().skip(1);
         let rule = lines.next().and_then(|line| line.strip_prefix("breaks "));
         let rule = rule.ok_or("the second line must be `breaks <rule>`")?;
+        let mut parts = rule.split(" with ");
+        let (rule, faults) =
+            (parts.next().unwrap_or_default(), Vec::from_iter(parts.map(String::from)));
+        faults.iter().try_for_each(|fault| Kind::from_str(fault, false).map(drop))?;
         let (rule, premise) = rule.split_once(" under ").unwrap_or((rule, "kept"));
         let (breaks, premise) = (Rule::from_str(rule, false)?, Premise::from_str(premise, false)?);
         let mut edits: Vec<Edit> = Vec::new();
@@ -80,7 +87,7 @@ impl Canary {
                 _ => return Err(format!("cannot read the line {line:?}")),
             }
         }
-        Ok(Self { name: name.into(), breaks, premise, edits })
+        Ok(Self { name: name.into(), breaks, premise, faults, edits })
     }
 
     /// Whether it can be in one build with others.

@@ -42,6 +42,7 @@ pub(super) enum Cue {
     /// A client gets the list that a resize leads to.
     Redeploy(usize),
     GoOnResizing,
+    SplitOffSpares,
     /// It holds up nothing, and so does not put off the calm.
     WatchRecovery,
     Heal(u64),
@@ -149,6 +150,13 @@ impl Director {
             self.wipes.push(Wipe { node, at: 0, back: Some(at) });
             self.cue(at, Cue::StartNode(node, Keyspace::default()));
         }
+        let scenario = &self.stage.scenario;
+        if scenario.kinds.contains(&Kind::Spoil)
+            && scenario.nodes >= 3
+            && self.dice.random_ratio(1, 4)
+        {
+            self.disable_from_the_start(0);
+        }
         let spread = pick(&mut self.dice, &[0, 10, 100]);
         for client in 0..self.clients.len() {
             let at = self.dice.random_range(0..=spread);
@@ -247,6 +255,7 @@ impl Director {
             Cue::AwaitReset => self.await_reset(),
             Cue::Redeploy(client) => self.redeploy(client),
             Cue::GoOnResizing => self.go_on_resizing(),
+            Cue::SplitOffSpares => self.split_off_spares(None),
             Cue::WatchRecovery => self.keep_watching_recovery(),
             Cue::Heal(id) => self.stage.note(What::Healed(id)),
         }

@@ -3,7 +3,6 @@
 use serde::Deserialize;
 
 use super::node::Node;
-use super::process::FIRST_PORT;
 
 /// What the name of each starts with.
 pub(super) const OWN: &str = "__redlock:";
@@ -68,15 +67,7 @@ impl Mark {
 
     /// Whether its roster gives a seat to the node with `nonce`.
     pub fn seats(&self, nonce: u64) -> bool {
-        self.occupants().any(|(_, occupant)| occupant == nonce)
-    }
-
-    /// The server in each taken seat of its roster, with its nonce.
-    pub fn occupants(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.roster.iter().flat_map(|roster| &roster.seats).filter_map(|(_, nonce, address)| {
-            let port: u16 = address.rsplit_once(':')?.1.parse().ok()?;
-            Some((usize::from(port - FIRST_PORT), *nonce))
-        })
+        self.roster.iter().flat_map(|roster| &roster.seats).any(|seat| seat.1 == nonce)
     }
 }
 

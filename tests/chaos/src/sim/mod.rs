@@ -43,6 +43,7 @@ use tokio::runtime::Runtime;
 use crate::check::Violation;
 use crate::history::{History, What};
 use director::Director;
+pub use faults::Kind;
 pub use premise::Premise;
 use scenario::{Dice, Scenario};
 use stage::{Stage, panic_message};
@@ -88,6 +89,12 @@ impl Simulation {
     /// The run of `seed`, with no transcript.
     pub fn new(seed: u64, premise: Premise) -> Self {
         Self { seed, premise, transcribe: false }
+    }
+
+    /// Whether it can have faults of all these kinds. Far quicker than a run.
+    pub fn has(self, kinds: &[Kind]) -> bool {
+        let scenario = Scenario::draw(self.seed, self.premise, &mut Dice::seed_from_u64(self.seed));
+        kinds.iter().all(|kind| scenario.kinds.contains(kind))
     }
 
     /// Runs it on this thread, and judges it.

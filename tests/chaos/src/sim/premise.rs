@@ -3,7 +3,6 @@
 //! Every fault that can break a condition asks here first, and nothing else decides that.
 
 use super::director::Director;
-use super::faults::Kind;
 use super::marks::Mark;
 use super::recoveries::Wipe;
 use super::scenario::Reach;
@@ -124,14 +123,11 @@ impl Director {
         self.may_take_away() && self.meets_condition(list, None)
     }
 
-    /// Whether a swap that leads to `list` can begin: the last one is over, and so is the last `reset`.
+    /// Whether a swap that leads to `list` can begin: the last one is over.
     pub fn may_swap_to(&self, list: &[usize]) -> bool {
         let is_admitted = |node: usize| self.machines[node].doubt.is_none();
         let old_list_holds = list.len() > 2 || self.unrepaired(self.lists.current(), None) == 0;
-        self.lists.newcomer().is_none_or(is_admitted)
-            && !self.lists.current().iter().any(|&node| self.is_left_out(node))
-            && old_list_holds
-            && self.may_use(list)
+        self.lists.newcomer().is_none_or(is_admitted) && old_list_holds && self.may_use(list)
     }
 
     /// Whether a `reset` that reaches only `reached` can make `list` the deployment: they must be a
@@ -174,31 +170,25 @@ impl Director {
     }
 
     /// The nodes that must vote once the faults stop. While lists differ, two nodes compete for a
-    /// seat, and only one of them can. One that a `reset` left out takes no seat from a usurper.
+    /// seat, and only one of them can. Under other names, one that a `reset` left out may not know its own.
     pub fn nodes_owed_repair(&self) -> Vec<usize> {
         let is_contested = |node| {
             self.lists_in_use().any(|list| !self.lists.is_too_short(list) && !list.contains(&node))
         };
         let nodes = self.lists.current().iter().copied();
-        let nodes = nodes.filter(|&node| !(self.is_left_out(node) && self.has_usurper()));
+        let nodes = nodes.filter(|&node| !(self.is_left_out(node) && self.has_namesakes()));
         nodes.filter(|&node| !is_contested(node) && !self.machines[node].is_spoiled).collect()
     }
 
-    /// Whether a usurper has left the current list no majority. No progress is then owed.
+    /// Whether lists that differ and use other names have left the current one no majority. No
+    /// progress is then owed: a replaced node that was wiped is known by nothing but its name.
     pub fn is_usurped(&self) -> bool {
-        self.has_usurper() && self.seated().len() < majority(self.lists.current())
+        self.has_namesakes() && self.seated().len() < majority(self.lists.current())
     }
 
-    /// Whether a client with a stale list has given a seat to a node that was replaced or left out.
-    fn has_usurper(&self) -> bool {
-        let list = self.lists.current();
-        let marks: Vec<Mark> = list.iter().filter_map(|&node| self.mark(node)).collect();
-        let is_back = |(server, nonce): (usize, u64)| {
-            !list.contains(&server) && !self.machines[server].former_nonces.contains(&nonce)
-        };
-        let present = marks.iter().filter(|mark| mark.nodes == list.len());
-        !self.stage.scenario.kinds.contains(&Kind::Resize)
-            && present.flat_map(Mark::occupants).any(is_back)
+    /// Whether both the list and the names of its servers have changed.
+    fn has_namesakes(&self) -> bool {
+        self.naming > 0 && !self.lists.never_changed()
     }
 
     /// Whether `node` still has its mark from before a `reset`.
@@ -213,7 +203,7 @@ impl Director {
             let marks = list.iter().filter_map(|&node| self.mark(node));
             marks.filter(Mark::admits_a_loss).count() >= majority(list)
         };
-        !self.lists.never_changed() && self.lists_in_use().any(lacks_most)
+        self.has_namesakes() && self.lists_in_use().any(lacks_most)
     }
 
     /// The nodes of the current list that are admitted, and to which every other gives a seat.

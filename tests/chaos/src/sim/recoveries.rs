@@ -172,7 +172,9 @@ impl<'a> Hindsight<'a> {
         let faults =
             faults.map(|fault| ms(if self.is_wipe(fault) { fault.from } else { fault.to }));
         let enrolment = ms(self.director.stage.scenario.mix.long_ttl) + ENROLMENT;
-        let gone = self.lives.iter().filter_map(|life| {
+        // An operator's command that began during the recovery cannot have got a lease.
+        let may_hold = |life: &&Life| life.is_worker || life.start < span.start;
+        let gone = self.lives.iter().filter(may_hold).filter_map(|life| {
             let (at, _) = life.end.filter(|&(at, _)| at < span.end && !self.left_cleanly(life))?;
             let forgotten = self.forgotten(life, span).last();
             Some(forgotten.unwrap_or((at + enrolment).saturating_sub(RESUME - PAUSE)))

@@ -91,15 +91,12 @@ impl Scenario {
         let mut scenario = Self::stormy(seed, premise, dice);
         if premise == Premise::Failover {
             super::failover::adapt(&mut scenario);
+        } else if premise == Premise::MajorityLoss && dice.random_ratio(1, 10) {
+            scenario.await_a_power_cut(dice);
         } else if premise == Premise::MajorityLoss && dice.random_ratio(5, 6) {
             scenario.slow_down(dice);
-        } else if premise == Premise::Kept
-            && scenario.kinds.contains(&Kind::Resize)
-            && dice.random_ratio(1, 4)
-        {
-            scenario
-                .spare_clients(Reach::Nobody, vec![Kind::Resize, Kind::Resize, Kind::CleanExit]);
-            scenario.lead_in = 200;
+        } else if premise == Premise::Kept && scenario.kinds.contains(&Kind::Resize) {
+            scenario.single_out_resizes(dice);
         }
         scenario
     }
@@ -234,6 +231,49 @@ impl Scenario {
             }
             _ => self.kinds.extend([Blackout, Isolate, CleanExit, Forget, Ambush, Ambush, Ambush]),
         }
+    }
+
+    /// Gives some runs little but resizes: with no client disturbed, or with one split of the network.
+    fn single_out_resizes(&mut self, dice: &mut Dice) {
+        match dice.random_range(0..8) {
+            0 | 1 => {
+                self.spare_clients(
+                    Reach::Nobody,
+                    vec![Kind::Resize, Kind::Resize, Kind::CleanExit],
+                );
+                self.lead_in = 200;
+            }
+            2 | 3 => {
+                self.keep_one_fault(Kind::Split, 200);
+                self.nodes = self.nodes.min(pick(dice, &[1, 2, MOST_NODES]));
+                self.mix.think = Duration::from_millis(150);
+            }
+            _ => {}
+        }
+    }
+
+    /// Has two clients take turns at one lock, whose lease outlasts a recovery by far.
+    fn await_a_power_cut(&mut self, dice: &mut Dice) {
+        self.keep_one_fault(Kind::PowerCut, 2_500);
+        let [ttl, hold, think] =
+            [9_000, pick(dice, &[200, 8_000, 8_000]), 400].map(Duration::from_millis);
+        self.mix = Mix {
+            resources: 1,
+            alike: 1.0,
+            short_ttl: ttl,
+            long_ttl: ttl,
+            hold,
+            think,
+            lingering: 0.0,
+        };
+        (self.clients, self.longest_outage) = (2, 100);
+    }
+
+    /// Leaves one fault, which strikes `at` that time. One task a client can show two holders.
+    fn keep_one_fault(&mut self, kind: Kind, at: Millis) {
+        (self.kinds, self.lead_in, self.storm) = (vec![kind], at, at + 1_000);
+        (self.fault_gap, self.standing_partition) = (Millis::MAX / 2, false);
+        (self.workers, self.teams, self.assumes_new, self.calm) = (1, 1, true, 0);
     }
 
     fn spare_clients(&mut self, reach: Reach, kinds: Vec<Kind>) {

@@ -11,7 +11,8 @@ const FAULTS: &str = "restart, restart from a snapshot, flush, eviction, freeze,
     break, reset, left out of a reset, grow, shrink";
 
 fn clean_campaign(seeds: u64, premise: Premise) -> Totals {
-    let campaign = Campaign { seeds: 0..seeds, premise, threads: 2, rules: Vec::new() };
+    let campaign =
+        Campaign { seeds: 0..seeds, premise, threads: 2, rules: Vec::new(), faults: Vec::new() };
     let totals = campaign.run(|_| {});
     if let Some(seed) = totals.failed {
         let run = Simulation::new(seed, premise).run();

@@ -14,11 +14,12 @@ type Step = (&'static str, Tripwire, u32);
 
 const ROUND: [Step; 2] = [("a round", plain_grant, 4), ("a round", lock_script, 4)];
 const REPAIR: Step = ("a repair", repair_step, 24);
+const REPORT: Step = ("a report", is_report, 2);
 const RECOVERY: [Step; 8] = [
     ("marking out", |words, _| writes_mark(words, "\"out\":"), 4),
     ("an enrolment", |words, _| is_script(words) && mentions(words, ":register"), 6),
     ("a reclaim", |words, _| lock_script(words, &Reply::Null) && mentions(words, "\"out\":"), 3),
-    ("a report", is_report, 4),
+    REPORT,
     ("a look at the register", |words, _| words[0] == b"ZRANGE" && mentions(words, ":register"), 6),
     ("a look at the reports", |words, _| words[0] == b"ZRANGE" && mentions(words, ":reports"), 4),
     ("an admission", |words, _| writes_mark(words, "\"in\":"), 3),
@@ -40,7 +41,7 @@ impl Director {
 
     /// First contact and a node swap are made of the same steps as a repair.
     pub fn aim_at_repair(&mut self) {
-        if self.dice.random() {
+        if self.stage.scenario.kinds.contains(&Kind::Ambush) && self.dice.random() {
             self.aim(if self.is_recovering() { &RECOVERY } else { &[REPAIR] });
         }
     }
@@ -48,6 +49,14 @@ impl Director {
     pub(super) fn aim_at_resize(&mut self) {
         let steps = pick::<&[Step]>(&mut self.dice, &[&RESIZE, &RESIZE, &RECOVERY]);
         self.aim(steps);
+    }
+
+    pub(super) fn aim_at_first_mark(&mut self) {
+        self.aim(&RESIZE[..1]);
+    }
+
+    pub(super) fn aim_at_report(&mut self) {
+        self.aim(&[REPORT]);
     }
 
     fn aim(&mut self, steps: &[Step]) {
@@ -63,11 +72,17 @@ impl Director {
             if self.resize.is_none() {
                 return;
             }
-            self.interrupt_resize();
+            self.interrupt_resize(route.node);
             route.client = self.any_route().client;
         }
         self.ambushes.push(self.aimed_at);
-        if !self.stage.scenario.kinds.contains(&Kind::Ambush) {
+        let kinds = &self.stage.scenario.kinds;
+        let silences = kinds.contains(&Kind::PowerCut)
+            || kinds.contains(&Kind::Blackout) && self.dice.random_ratio(1, 8);
+        if silences && self.may_disturb(route.client) {
+            return self.silence(route.client);
+        }
+        if !kinds.contains(&Kind::Ambush) {
             return;
         }
         match self.dice.random_range(0..8) {

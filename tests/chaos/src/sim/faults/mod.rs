@@ -4,9 +4,11 @@
 //! |---|---|
 //! | `links` | the network |
 //! | `nodes` | a server, its data and its clock |
+//! | `power` | every server at once, and a client with them |
 //! | `replicas` | a server, by way of replication |
 //! | `rollouts` | the clients' lists of nodes |
 //! | `resizes` | the number of nodes |
+//! | `splits` | the network, during a resize |
 //! | `operator` | with the library's own tools: `break_lock`, `forget` and `reset` |
 //! | `ambush` | with the others, right after a chosen command |
 
@@ -14,9 +16,11 @@ mod ambush;
 mod links;
 mod nodes;
 mod operator;
+mod power;
 mod replicas;
 mod resizes;
 mod rollouts;
+mod splits;
 
 use rand::RngExt;
 
@@ -30,13 +34,17 @@ pub(super) use nodes::Machine;
 pub(super) use operator::Operator;
 pub(super) use resizes::Resize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+/// A kind of fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[allow(missing_docs, reason = "most names say it all")]
+pub enum Kind {
     Restart,
     RestartFromSnapshot,
     Flush,
     /// A majority of the nodes, or all of them, forget together.
     Blackout,
+    /// All nodes restart empty while a client is silent.
+    PowerCut,
     Freeze,
     ScriptFlush,
     FullMemory,
@@ -58,6 +66,8 @@ pub(super) enum Kind {
     Isolate,
     CleanExit,
     Resize,
+    /// A resize that meets a split of the network.
+    Split,
     Forget,
     Swap,
     StaleList,
@@ -112,6 +122,7 @@ impl Director {
         match kind {
             _ if kind.disturbs_client() && !self.may_disturb(client) => {}
             Kind::Blackout => self.black_out(client),
+            Kind::PowerCut => self.cut_power(route),
             Kind::Restart | Kind::RestartFromSnapshot | Kind::Flush => self.wipe(kind, node),
             Kind::Freeze => self.freeze(node, until),
             Kind::ScriptFlush => self.flush_scripts(node),
@@ -138,7 +149,12 @@ impl Director {
             Kind::Isolate => self.isolate(client, until),
             // The others stay, so that someone has heard of the exit.
             Kind::CleanExit => self.replace_client(0),
-            Kind::Resize => self.resize(),
+            Kind::Resize => self.resize(None),
+            Kind::Split => {
+                use splits::Split::*;
+                let split = pick(&mut self.dice, &[BeforeTheCall, AtTheFirstMark, Afterwards]);
+                self.resize(Some(split));
+            }
             Kind::Forget => self.forget_awaited(),
             Kind::Swap => self.swap(client),
             Kind::StaleList => self.give_stale_list(client),
@@ -159,10 +175,14 @@ impl Director {
     fn stall(&mut self, client: usize, until: Millis) {
         let stops = pick(&mut self.dice, &[Tasks::All, Tasks::All, Tasks::One, Tasks::Callers]);
         let after_polls = self.dice.random_range(0..if stops == Tasks::Callers { 2 } else { 8 });
+        self.stall_as(client, Stall { after_polls, until, stops });
+    }
+
+    fn stall_as(&mut self, client: usize, stall: Stall) {
         if let Some(process) = &self.clients[client].process {
-            process.stall(Stall { after_polls, until, stops });
+            process.stall(stall);
         }
-        self.lasts("stall", Target::Client(client), until);
+        self.lasts("stall", Target::Client(client), stall.until);
     }
 }
 

@@ -19,6 +19,9 @@ use crate::sim::scenario::pick;
 /// The most by which clocks are set back in one run. Keys last that much longer, and so does the run.
 const MOST_SETBACK: Millis = 4_000;
 
+/// The commands that a server may lack, each as often as it is likely.
+const DISABLED: [&str; 6] = ["SCAN", "SCAN", "ZADD", "PTTL", "PEXPIRE", "DEL"];
+
 /// The library's own keys that get rubbish, each as often as it is likely.
 const SPOILED_KEYS: [&str; 12] = [
     "fence",
@@ -41,8 +44,6 @@ pub struct Machine {
     pub doubt: Option<Doubt>,
     /// Whether it has been given rubbish, or has had a command disabled.
     pub is_spoiled: bool,
-    /// The nonces by which any mark knew it when it was replaced.
-    pub former_nonces: Vec<u64>,
     pub(super) replica: Option<Replica>,
     snapshot: Keyspace,
     /// How many more times it may evict. A third would rightly keep it out for longer than a run.
@@ -57,7 +58,6 @@ impl Machine {
         Self {
             doubt: Some(Doubt::NEW),
             is_spoiled: false,
-            former_nonces: Vec::new(),
             replica: None,
             snapshot: Keyspace::default(),
             evictions_left: 2,
@@ -165,6 +165,10 @@ impl Director {
                 _ => {}
             }
         }
+        // Machines can come back with the wrong time.
+        if self.dice.random_ratio(1, 10) {
+            self.step_clocks_back(None, MOST_SETBACK);
+        }
         let ways =
             pick::<&[Kind]>(&mut self.dice, &[&[Kind::Restart], &[Kind::Flush], &Kind::WIPING]);
         let spread = pick(&mut self.dice, &[0, 0, 5, 50]);
@@ -181,14 +185,20 @@ impl Director {
         self.cue(back, Cue::StartNode(node, keys));
     }
 
+    /// Has a node lack a command from the start, so that it may be among the founders.
+    pub fn disable_from_the_start(&mut self, node: usize) {
+        self.machines[node].disabled = Some(pick(&mut self.dice, &DISABLED));
+        self.machines[node].is_spoiled = true;
+        self.lasts("command disabled", Target::Node(node), self.now());
+    }
+
     pub(super) fn spoil(&mut self, node: usize) {
         if !self.may_spoil(node) || !self.is_up(node) {
             return;
         }
         self.machines[node].is_spoiled = true;
         let name = if self.dice.random_ratio(1, 4) {
-            let command = pick(&mut self.dice, &["SCAN", "SCAN", "ZADD", "PTTL", "PEXPIRE", "DEL"]);
-            self.machines[node].disabled = Some(command);
+            self.machines[node].disabled = Some(pick(&mut self.dice, &DISABLED));
             self.take_snapshot(node);
             self.restart_node(node, self.machines[node].snapshot.clone());
             "command disabled"
@@ -230,19 +240,24 @@ impl Director {
         self.lasts("clock jump", Target::Node(node), self.now());
     }
 
-    /// A step back only makes keys last longer, so it breaks no condition.
     pub(super) fn set_clock_back(&mut self, node: usize) {
         let step = pick(&mut self.dice, &[50, 500, 1_000]);
+        // A founding waits for the slowest node, so only a shared time source can hurry it.
+        let is_shared = !self.stage.scenario.restart_delay.is_zero() && self.dice.random();
+        self.step_clocks_back((!is_shared).then_some(node), step);
+    }
+
+    /// Sets back the clock of one node, or of all. That only makes keys last longer, so it breaks no
+    /// condition.
+    fn step_clocks_back(&mut self, only: Option<usize>, step: Millis) {
         if self.setback + step <= MOST_SETBACK {
             self.setback += step;
-            // A founding waits for the slowest node, so only a shared time source can hurry it.
-            let is_shared = !self.stage.scenario.restart_delay.is_zero() && self.dice.random();
             for (number, server) in self.stage.network.lock().servers.iter_mut().enumerate() {
-                if is_shared || number == node {
+                if only.is_none_or(|node| node == number) {
                     server.clock.origin -= Duration::from_millis(step);
                 }
             }
-            self.lasts("clock set back", Target::Node(node), self.now());
+            self.lasts("clock set back", Target::Node(only.unwrap_or(0)), self.now());
         }
     }
 }

@@ -7,16 +7,22 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use redlock::Error;
 
+use super::splits::{SPLIT, Split};
 use crate::history::{Target, What};
 use crate::sim::clock::Millis;
 use crate::sim::director::{Cue, Director};
-use crate::sim::premise::{Doubt, majority};
+use crate::sim::premise::{Doubt, Premise, majority};
 use crate::sim::scenario::{MOST_NODES, pick};
 
 /// How often the operator looks how far it has come.
 const LOOK: Millis = 25;
 /// How long after the storm a resize may take. Clients finish their work before they restart.
 const PATIENCE: Millis = 120_000;
+
+/// How long the clients need to restart with a longer list, and to mark its spares.
+const ROLLOUT: Millis = 800;
+/// How long an operator may leave a resize that was interrupted.
+const ABSENCE: Millis = 6_000;
 
 /// A resize under way.
 pub struct Resize {
@@ -27,11 +33,15 @@ pub struct Resize {
     /// Whether every client had the new list when that call began.
     was_rolled_out: bool,
     is_rolling_out: bool,
+    /// The operator does nothing before this time.
+    resumes: Millis,
+    /// The split that is still to come.
+    split: Option<Split>,
 }
 
 impl Director {
     /// Begins to grow, or to shrink by up to half.
-    pub(super) fn resize(&mut self) {
+    pub(super) fn resize(&mut self, split: Option<Split>) {
         if self.resize.is_some() || !self.operator.is_idle() || self.established.is_empty() {
             return;
         }
@@ -39,9 +49,11 @@ impl Director {
         let mut to = from.clone();
         to.shuffle(&mut self.dice);
         to.extend((0..self.machines.len()).filter(|node| !from.contains(node)));
-        to.truncate(
-            self.dice.random_range(from.len().div_ceil(2)..=MOST_NODES.min(from.len() + 3)),
-        );
+        // Only many new nodes can be taken for a deployment, or make the old ones a minority.
+        let most = MOST_NODES.min(from.len() + 3);
+        let least =
+            if split.is_some() && self.dice.random() { most } else { from.len().div_ceil(2) };
+        to.truncate(self.dice.random_range(least..=most));
         to.shuffle(&mut self.dice);
         if to.len() == from.len() {
             return;
@@ -49,9 +61,18 @@ impl Director {
         let (name, grows) = if to.len() > from.len() { ("grow", true) } else { ("shrink", false) };
         self.lasts(name, Target::Client(self.clients.len()), self.now());
         self.lists.plan(Some(to.clone()));
-        let succeeded = Arc::default();
+        let mut resumes = self.now();
+        match split {
+            Some(Split::BeforeTheCall) => {
+                self.cue(self.now() + ROLLOUT, Cue::SplitOffSpares);
+                resumes += ROLLOUT + SPLIT;
+            }
+            Some(Split::Afterwards) => from.iter().for_each(|&node| self.take_snapshot(node)),
+            _ => {}
+        }
+        let (succeeded, was_rolled_out, is_rolling_out) = (Arc::default(), false, grows);
         self.resize =
-            Some(Resize { from, to, succeeded, was_rolled_out: false, is_rolling_out: grows });
+            Some(Resize { from, to, succeeded, was_rolled_out, is_rolling_out, resumes, split });
         if grows {
             self.roll_out_plan();
         }
@@ -62,15 +83,23 @@ impl Director {
     pub fn go_on_resizing(&mut self) {
         self.note_repairs();
         let Some(mut resize) = self.resize.take() else { return };
-        if self.now() > self.stage.scenario.storm + PATIENCE {
+        let (scenario, now) = (&self.stage.scenario, self.now());
+        // After a clock has jumped, a lock or an enrolment can last for a day, and hold it up.
+        if scenario.premise == Premise::BrokenClocks && now > scenario.storm + ABSENCE {
+            return;
+        }
+        if now > scenario.storm + PATIENCE {
             return self.stage.note(What::Unexpected("a resize never finished".into()));
         }
         let succeeded = resize.succeeded.load(Ordering::Relaxed);
         let mut running = self.processes.iter().filter(|process| process.is_running_workload());
         let is_rolled_out = running.all(|process| process.list == resize.to)
             && self.clients.iter().all(|client| client.list == resize.to);
-        if !self.operator.is_idle() {
+        if !self.operator.is_idle() || self.now() < resize.resumes {
         } else if succeeded && resize.was_rolled_out && self.lists.current() == resize.to {
+            if resize.split == Some(Split::Afterwards) {
+                self.split_off_old_nodes(resize.from);
+            }
             return self.lists.plan(None);
         } else if succeeded && !resize.is_rolling_out {
             resize.is_rolling_out = true;
@@ -94,20 +123,29 @@ impl Director {
             Err(Error::WouldStrand { .. } | Error::NoQuorum { .. }) => Ok(()),
             Err(error) => Err(format!("resize: {error}")),
         });
-        if self.dice.random_ratio(2, 3) {
+        if resize.split == Some(Split::AtTheFirstMark) {
+            self.aim_at_first_mark();
+        } else if self.dice.random_ratio(2, 3) {
             self.aim_at_resize();
         }
     }
 
-    /// Kills the operator's process. What it has sent may still arrive.
-    pub(super) fn interrupt_resize(&mut self) {
-        let client = self.clients.len();
-        if self.resize.is_some() {
-            let late = self.now() + pick(&mut self.dice, &[0, 20, 200]);
-            let late = self.dice.random_ratio(1, 4).then_some(late);
-            self.stage.network.lock().reset(|route| route.client == client, late);
-            self.operator.dismiss();
-            self.lasts("resize interrupted", Target::Client(client), self.now());
+    /// Kills the operator's process, whose last command `node` has just run. What else it has sent
+    /// may still arrive.
+    pub(super) fn interrupt_resize(&mut self, node: usize) {
+        let (client, now) = (self.clients.len(), self.now());
+        let Some(resize) = &mut self.resize else { return };
+        let splits = resize.split.take_if(|split| *split == Split::AtTheFirstMark).is_some();
+        if splits || self.dice.random_ratio(1, 8) {
+            resize.resumes = now + ABSENCE;
+        }
+        let late = now + pick(&mut self.dice, &[0, 20, 200]);
+        let late = self.dice.random_ratio(1, 4).then_some(late);
+        self.stage.network.lock().reset(|route| route.client == client, late);
+        self.operator.dismiss();
+        self.lasts("resize interrupted", Target::Client(client), now);
+        if splits {
+            self.split_off_spares(Some(node));
         }
     }
 

@@ -24,11 +24,6 @@ impl Director {
             self.retire(replaced);
         }
         self.operator.dismiss();
-        let marks: Vec<_> = (0..self.machines.len()).filter_map(|node| self.mark(node)).collect();
-        let seats = marks.iter().flat_map(|mark| mark.occupants());
-        let seats = seats.filter_map(|(server, nonce)| (server == replaced).then_some(nonce));
-        let own = self.mark(replaced).map(|mark| mark.nonce);
-        self.machines[replaced].former_nonces = seats.chain(own).collect();
         self.lists.change_to(list);
         self.lasts("node swap", Target::Node(replaced), self.now());
         self.update(client);

@@ -1,0 +1,57 @@
+//! A power cut: every node restarts empty, once, just as one client is at its most awkward.
+//!
+//! Random faults come to these cases only once in thousands of runs, since each needs a long lease,
+//! a rival that waits for it, and quiet afterwards.
+
+use rand::RngExt;
+
+use super::Kind;
+use crate::sim::clock::Millis;
+use crate::sim::director::{Cue, Director};
+use crate::sim::network::Route;
+use crate::sim::process::{Stall, Tasks};
+
+/// A little longer than the pause of a recovery.
+const SILENCE: Millis = 2_600;
+
+impl Director {
+    pub(super) fn cut_power(&mut self, route: Route) {
+        let (client, now) = (route.client, self.now());
+        match self.dice.random_range(0..4) {
+            // The rest follows when the ambush is sprung.
+            0 => return self.aim_at_round(),
+            1 => self.aim_at_report(),
+            2 => {
+                // Nobody is left who knows of it.
+                self.isolate(client, now + SILENCE);
+                let others = (0..self.clients.len()).filter(|&other| other != client);
+                others.for_each(|other| self.restart_client(other, now + 100));
+            }
+            _ => {
+                self.restart_client(client, now + 100);
+                self.cue(now + 300, Cue::Strike(Kind::Forget, route));
+            }
+        }
+        self.restart_every_node(client, now);
+    }
+
+    /// Keeps a client from its next step for a whole recovery. In one, it hears no more from the
+    /// nodes. Before one, its callers stall with the votes in hand, and the nodes then forget.
+    pub(super) fn silence(&mut self, client: usize) {
+        let until = self.now() + SILENCE;
+        if self.is_recovering() {
+            for node in self.clients[client].list.clone() {
+                self.cut(Route { client, node }, [false, true], until);
+            }
+        } else {
+            self.stall_as(client, Stall { after_polls: 0, until, stops: Tasks::Callers });
+            self.restart_every_node(client, self.now() + 15);
+        }
+    }
+
+    fn restart_every_node(&mut self, client: usize, at: Millis) {
+        for node in self.lists.current().to_vec() {
+            self.cue(at, Cue::Strike(Kind::Restart, Route { client, node }));
+        }
+    }
+}
