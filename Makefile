@@ -7,6 +7,9 @@ BUILT := $(or $(CARGO_TARGET_DIR),target)/debug
 
 .PHONY: test lint lean plain demo chaos chaos-docker soak upgrade matrix package sim canaries bench redis
 
+# Most tests wait for servers and timers, so two cores can run more than two.
+export RUST_TEST_THREADS ?= 5
+
 # Everything that CI checks.
 test: redis lint lean plain
 	cargo test $(ALL)

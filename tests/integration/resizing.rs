@@ -159,6 +159,8 @@ async fn a_single_node_is_replaced_by_growing_and_shrinking() {
     until_voting(&holder, 2).await;
     let moved = Redlock::new(new.urls()).unwrap();
     ok(moved.resize()).await;
+    // A client with the longer list follows only while most of that list answers.
+    until_voting(&holder, 1).await;
     old[0].kill();
     refused(moved.try_lock("r", HOUR)).await;
     ok(guard.release()).await;
