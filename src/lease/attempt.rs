@@ -37,10 +37,22 @@ pub(crate) struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Adds the keys of another successful attempt. They come first, and so are released first.
+    /// The slot of a semaphore that it has, if any.
+    pub fn slot(&self) -> Option<usize> {
+        self.nodes.names.slot_of(&self.parts.first()?.token.key)
+    }
+
+    /// Whether it came through the nodes' queue.
+    pub fn has_waited(&self) -> bool {
+        self.parts.iter().any(|part| part.ticket.is_some())
+    }
+
+    /// Adds the keys of a later successful attempt, with which the turn begins. They come first, and so
+    /// are released first.
     pub fn prepend(&mut self, mut other: Self) {
         self.parts.insert_many(0, std::mem::take(&mut other.parts));
         self.valid_until = self.valid_until.min(other.valid_until);
+        self.turn.ends = other.turn.ends;
     }
 }
 

@@ -5,6 +5,11 @@
 //! a lease of its own from those tokens and what is left of their validity. To the nodes it is all one
 //! hold, so exclusion needs no new argument. The turn is short, because other clients wait meanwhile.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::select_all;
+use smallvec::SmallVec;
 use tokio::time::timeout;
 
 use super::attempt::Attempt;
@@ -17,7 +22,7 @@ use crate::keys::Mode;
 impl Request {
     /// Whether its lease may be passed on, and may be one that is.
     pub fn shares_turns(&self) -> bool {
-        self.mode == Mode::Exclusive && self.terms.at_least.is_zero() && self.label.is_none()
+        self.mode != Mode::Read && self.terms.at_least.is_zero() && self.label.is_none()
     }
 }
 
@@ -38,36 +43,73 @@ impl Lease {
         }
     }
 
-    /// Waits until this lease is parked and takes it for `request`, unless its turn ends first.
-    pub async fn succeed<'a>(&self, leases: &'a Leases, request: &Request) -> Option<Attempt<'a>> {
-        let same_keys = self.parts.iter().map(|part| &part.token.key).eq(&request.keys);
-        let until = self.turn.ends.min(request.deadline());
-        while same_keys && request.shares_turns() {
-            let changed = self.changed.notified();
-            let left = {
-                let Ok((mut state, now)) = self.held(leases) else { break };
-                if state.ttl != request.terms.ttl || leases.nodes.epoch() != self.turn.epoch {
-                    break;
-                }
-                if state.guards == 0 {
-                    state.phase = Phase::Released;
-                    leases.schedule.remove(&mut state.slot);
-                    let own = leases.nodes.settings.drift.valid_until(now, request.terms.ttl);
-                    let (parts, valid_until) = (self.parts.clone(), state.valid_until.min(own));
-                    return Some(Attempt {
-                        nodes: &leases.nodes,
-                        parts,
-                        valid_until,
-                        turn: self.turn,
-                    });
-                }
-                until.since(now)
-            };
-            if left.is_zero() || timeout(left, changed).await.is_err() {
-                break;
-            }
+    /// Keeps `barrier` until the release has been sent, so that those behind it find the keys free.
+    pub fn drop_at_release(&self, barrier: Box<dyn Send>) {
+        self.state.lock().barrier = Some(barrier);
+    }
+
+    /// Whether a task may still get it.
+    pub fn is_on_offer(&self) -> bool {
+        let state = self.state.lock();
+        state.wanted && state.phase == Phase::Held
+    }
+
+    /// Whether its tokens are those that `request` would put. A permit's slot may be any.
+    fn serves(&self, leases: &Leases, request: &Request) -> bool {
+        let slots = usize::from(request.mode != Mode::Exclusive);
+        let mut tokens = self.parts.iter().skip(slots).map(|part| &part.token).peekable();
+        let entry = tokens.peek().and_then(|token| leases.nodes.names.parse(&token.text));
+        entry.is_some_and(|entry| entry.mode == request.mode)
+            && tokens.map(|token| &token.key).eq(&request.keys)
+            && request.shares_turns()
+    }
+
+    /// Takes it for `request`, if it is parked.
+    fn inherit<'a>(&self, leases: &'a Leases, request: &Request) -> Prospect<'a> {
+        let Ok((mut state, now)) = self.held(leases) else { return Prospect::Never };
+        let is_alike = state.ttl == request.terms.ttl && self.serves(leases, request);
+        if !is_alike || leases.nodes.epoch() != self.turn.epoch {
+            return Prospect::Never;
         }
-        self.decline(leases);
-        None
+        if state.guards > 0 {
+            let left = self.turn.ends.min(request.deadline()).since(now);
+            return if left.is_zero() { Prospect::Never } else { Prospect::Within(left) };
+        }
+        state.phase = Phase::Released;
+        leases.schedule.remove(&mut state.slot);
+        let own = leases.nodes.settings.drift.valid_until(now, request.terms.ttl);
+        let (parts, valid_until) = (self.parts.clone(), state.valid_until.min(own));
+        Prospect::Now(Attempt { nodes: &leases.nodes, parts, valid_until, turn: self.turn })
+    }
+}
+
+/// When a task can have a lease that is on offer.
+enum Prospect<'a> {
+    Now(Attempt<'a>),
+    /// If its guard goes within this time.
+    Within(Duration),
+    Never,
+}
+
+impl Leases {
+    /// Waits until one of `offers` is parked, and takes it for `request`. It gives up as soon as one
+    /// of them is of no more use, and declines that.
+    pub async fn succeed(&self, offers: &[Arc<Lease>], request: &Request) -> Option<Attempt<'_>> {
+        loop {
+            let changes: SmallVec<[_; 1]> =
+                offers.iter().map(|lease| lease.changed.notified()).collect();
+            let mut soonest = None;
+            for lease in offers {
+                match lease.inherit(self, request) {
+                    Prospect::Now(won) => return Some(won),
+                    Prospect::Within(left) => soonest = Some(left.min(soonest.unwrap_or(left))),
+                    Prospect::Never => {
+                        lease.decline(self);
+                        return None;
+                    }
+                }
+            }
+            let _ = timeout(soonest?, select_all(changes.into_iter().map(Box::pin))).await;
+        }
     }
 }

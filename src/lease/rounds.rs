@@ -197,6 +197,7 @@ impl Lease {
         leases.schedule.remove(&mut state.slot);
         let linger_until =
             Some(state.linger_until).filter(|&until| until > now && loss != Some(Loss::Broken));
+        let _barrier = state.barrier.take();
         drop(state);
         crate::telemetry::held(held_for);
         let view = leases.nodes.view();

@@ -53,6 +53,8 @@ pub(super) struct State {
     pub wanted: bool,
     /// It is going to a handle, so no other guard or task may have it.
     pub detaching: bool,
+    /// What keeps other requests of this client waiting until the release has been sent.
+    pub barrier: Option<Box<dyn Send>>,
     /// From `hold_at_most`, or the end of the turn once it is parked.
     pub cap: Moment,
     /// From `hold_at_least`.
@@ -81,6 +83,7 @@ impl State {
             guards: 1,
             renewers: usize::from(terms.renew),
             wanted: false,
+            barrier: None,
             detaching: false,
             cap: terms.cap(granted),
             linger_until: granted + terms.at_least,

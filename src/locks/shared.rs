@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use crate::error::Result;
 use crate::fork::PerProcess;
-use crate::lease::{Attempt, Engine, Guard, Request, Takers};
+use crate::lease::{Engine, Guard, Request, Takers};
 use crate::membership::Nodes;
 use crate::settings::Settings;
 use crate::transport::Target;
@@ -40,18 +40,13 @@ impl Shared {
 /// A client in one process.
 pub(super) struct Client {
     pub engine: Arc<Engine>,
-    lines: Lines,
+    pub lines: Lines,
     takers: Takers,
     /// How many acquisitions are under way.
     pub pending: AtomicUsize,
 }
 
 impl Client {
-    /// Gets the keys of `request`.
-    pub async fn obtain(&self, request: &Request) -> Result<Attempt<'_>> {
-        Ok(obtain(&self.engine, &self.lines, request).await?.0)
-    }
-
     /// Gets the keys of `request`, and makes them a lease.
     pub async fn lock(&self, request: &Request) -> Result<Guard> {
         let guard = tokio::select! {
@@ -67,8 +62,8 @@ impl Client {
         loop {
             let (won, place) = obtain(&self.engine, &self.lines, request).await?;
             if let Some(guard) = Guard::new(self.engine.clone(), won, &request.terms) {
-                if let Some(place) = place.filter(|_| request.shares_turns()) {
-                    place.leave_with(guard.lease());
+                if let Some(place) = place {
+                    place.leave_with(request, guard.lease());
                 }
                 return Ok(guard);
             }

@@ -7,11 +7,16 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
+use super::gate::{Entry, Gate};
 use crate::holder::Holder;
 use crate::keys::{Key, Mode};
-use crate::lease::{Lease, Leases};
+use crate::lease::{Lease, Leases, Request};
 use crate::time::Moment;
+
+/// The most leases that a line keeps on offer. Further permits go back to the nodes.
+const OFFERS: usize = 32;
 
 /// What a waiter may do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +25,8 @@ pub(super) enum Move {
     Chance,
     /// Queue on the nodes, for everyone in this line.
     Lead,
+    /// Take a permit that is on offer, while the leader gets another from the nodes.
+    Inherit,
 }
 
 struct Waiter {
@@ -46,8 +53,43 @@ struct Line {
     /// Someone has had to wait, so newcomers go to the back.
     blocked: bool,
     news: News,
-    /// The lease that the first in line may get with no round.
-    predecessor: Option<Arc<Lease>>,
+    /// The leases of tasks from this line that may be passed on.
+    offers: Offers,
+}
+
+pub(super) type Offers = SmallVec<[Arc<Lease>; 2]>;
+
+impl Line {
+    /// Who gets the leases on offer. That is the first in line, unless the nodes may have further
+    /// permits: if it were served from here each time, it would never get to fetch those.
+    fn heir(&mut self) -> Option<u64> {
+        self.offers.retain(|lease| lease.is_on_offer());
+        if self.offers.is_empty() {
+            return None;
+        }
+        let mut waiters = self.waiters.iter();
+        let (first, Waiter { mode, .. }) = waiters.next()?;
+        let fetches = matches!(mode, Mode::Permit(permits) if self.offers.len() < *permits);
+        Some(*waiters.next().filter(|_| fetches).map_or(first, |(second, _)| second))
+    }
+
+    /// The wakers of those who may have something new to do: the first and the heir.
+    fn front_wakers(&mut self) -> [Option<Waker>; 2] {
+        [self.waiters.keys().next().copied(), self.heir()]
+            .map(|number| self.waiters.get_mut(&number?)?.waker.take())
+    }
+
+    fn outlook(&mut self, number: u64) -> Outlook {
+        let offers = if self.heir() == Some(number) { self.offers.clone() } else { Offers::new() };
+        Outlook { offers, is_first: self.waiters.keys().next() == Some(&number) }
+    }
+}
+
+/// What a waiter can hope for from its own client.
+pub(super) struct Outlook {
+    /// The leases that it may get with no round.
+    pub offers: Offers,
+    pub is_first: bool,
 }
 
 /// All of a client's lines, by a keyed hash of their resources. Lines serve only fairness and
@@ -57,9 +99,30 @@ struct Line {
 pub(crate) struct Lines {
     hasher: RandomState,
     lines: Mutex<HashMap<u64, Line>>,
+    gate: Gate,
 }
 
 impl Lines {
+    /// Lets the line for `keys`, if there is one, have `lease` once its guard goes.
+    pub fn offer(&self, leases: &Leases, keys: &[Key], lease: &Arc<Lease>) {
+        self.offer_to(self.hasher.hash_one(keys), 0, leases, lease);
+    }
+
+    /// Offers `lease` if the line has more than `leaving` waiters. A line is locked before a lease.
+    fn offer_to(&self, id: u64, leaving: usize, leases: &Leases, lease: &Arc<Lease>) {
+        let mut lines = self.lines.lock();
+        let Some(line) = lines.get_mut(&id).filter(|line| line.waiters.len() > leaving) else {
+            return;
+        };
+        line.offers.retain(|lease| lease.is_on_offer());
+        if line.offers.len() < OFFERS && lease.offer(leases) {
+            line.offers.push(lease.clone());
+            let wakers = if leaving == 0 { line.front_wakers() } else { [None, None] };
+            drop(lines);
+            wakers.into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+
     pub(super) fn join<'a>(&'a self, leases: &'a Leases, keys: &[Key], mode: Mode) -> Place<'a> {
         let id = self.hasher.hash_one(keys);
         let mut lines = self.lines.lock();
@@ -69,7 +132,7 @@ impl Lines {
         let number = line.joined;
         line.joined += 1;
         line.waiters.insert(number, Waiter { mode, has_chance: !line.blocked, waker: None });
-        Place { lines: self, leases, id, number, granted: false }
+        Place { lines: self, leases, id, number, granted: false, inherited: false, entry: None }
     }
 }
 
@@ -80,6 +143,9 @@ pub(crate) struct Place<'a> {
     id: u64,
     number: u64,
     pub(super) granted: bool,
+    /// It was granted a lease from this line, which shows no room on the nodes.
+    pub(super) inherited: bool,
+    entry: Option<Entry>,
 }
 
 impl Place<'_> {
@@ -87,15 +153,43 @@ impl Place<'_> {
         work(self.lines.lines.lock().entry(self.id).or_default())
     }
 
-    /// The lease of the task that was last granted from this line, if that may be passed on.
-    pub(super) fn predecessor(&self) -> Option<Arc<Lease>> {
-        self.with_line(|line| line.predecessor.clone())
+    pub(super) fn outlook(&self) -> Outlook {
+        self.with_line(|line| line.outlook(self.number))
     }
 
-    /// Leaves the line with `lease`, which the next in line may have afterwards.
-    pub fn leave_with(self, lease: &Arc<Lease>) {
-        if self.with_line(|line| line.waiters.len() > 1) && lease.offer(self.leases) {
-            self.with_line(|line| line.predecessor = Some(lease.clone()));
+    /// Resolves once there is a new offer for this waiter, or it has become the first.
+    pub(super) async fn better_than(&self, known: &Outlook) {
+        let is_known = |lease: &Arc<Lease>| known.offers.iter().any(|old| Arc::ptr_eq(old, lease));
+        poll_fn(|cx| {
+            self.with_line(|line| {
+                let Outlook { offers, is_first } = line.outlook(self.number);
+                if is_first != known.is_first || !offers.last().is_none_or(is_known) {
+                    return Poll::Ready(());
+                }
+                if let Some(waiter) = line.waiters.get_mut(&self.number) {
+                    waiter.waker = Some(cx.waker().clone());
+                }
+                Poll::Pending
+            })
+        })
+        .await;
+    }
+
+    /// Waits at the gate, if `request` is one of those that do.
+    pub(super) async fn pass_gate(&mut self, request: &Request) {
+        if request.keys.len() > 1 && request.mode == Mode::Exclusive {
+            let pass = self.lines.gate.pass(&self.leases.nodes.settings, request);
+            self.entry = Some(Box::pin(pass).await);
+        }
+    }
+
+    /// Leaves the line with the `lease` for `request`, which the next in line may have afterwards.
+    pub fn leave_with(mut self, request: &Request, lease: &Arc<Lease>) {
+        if let Some(entry) = self.entry.take() {
+            lease.drop_at_release(Box::new(entry));
+        }
+        if request.shares_turns() {
+            self.lines.offer_to(self.id, 1, self.leases, lease);
         }
     }
 
@@ -113,6 +207,7 @@ impl Place<'_> {
         poll_fn(|cx| {
             self.with_line(|line| {
                 let first = line.waiters.keys().next() == Some(&self.number);
+                let is_heir = !first && line.heir() == Some(self.number);
                 let Some(waiter) = line.waiters.get_mut(&self.number) else {
                     return Poll::Ready(Move::Lead);
                 };
@@ -123,6 +218,9 @@ impl Place<'_> {
                 if first {
                     line.offered = self.number + 1;
                     return Poll::Ready(Move::Lead);
+                }
+                if is_heir {
+                    return Poll::Ready(Move::Inherit);
                 }
                 waiter.waker = Some(cx.waker().clone());
                 Poll::Pending
@@ -138,15 +236,15 @@ impl Drop for Place<'_> {
         let Some(line) = lines.get_mut(&self.id) else { return };
         let Some(Waiter { mode, .. }) = line.waiters.remove(&self.number) else { return };
         if line.waiters.is_empty() {
-            let unwanted = lines.remove(&self.id).and_then(|line| line.predecessor);
+            let unwanted = lines.remove(&self.id).map(|line| line.offers);
             drop(lines);
-            return unwanted.into_iter().for_each(|lease| lease.decline(self.leases));
+            return unwanted.into_iter().flatten().for_each(|lease| lease.decline(self.leases));
         }
         if self.granted {
             line.news = News::default();
         }
         let mut wakers = Vec::new();
-        if self.granted && mode.capacity() > 1 {
+        if self.granted && !self.inherited && mode.capacity() > 1 {
             // Each success lets two neighbours try, so a run of n readers gets in in log n rounds,
             // and a full semaphore sees at most two vain tries for each grant.
             let neighbours = line.waiters.range_mut(line.offered..).take(2);
@@ -155,7 +253,7 @@ impl Drop for Place<'_> {
                 wakers.extend(waiter.waker.take());
             }
         }
-        wakers.extend(line.waiters.values_mut().next().and_then(|first| first.waker.take()));
+        wakers.extend(line.front_wakers().into_iter().flatten());
         drop(lines);
         wakers.into_iter().for_each(Waker::wake);
     }

@@ -2,9 +2,11 @@
 //!
 //! Tasks of one client stand in a `line` in memory. The first of a line takes tickets in the `queue`
 //! on the nodes, and makes an attempt when a release has reserved the keys for it. Its
-//! `claims` are those tickets, and its `lookout` notices what no release announces.
+//! `claims` are those tickets, and its `lookout` notices what no release announces. Requests
+//! for several keys also wait for each other at the `gate`.
 
 mod claims;
+mod gate;
 mod line;
 mod lookout;
 mod obstacle;

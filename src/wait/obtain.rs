@@ -37,6 +37,7 @@ pub(crate) async fn obtain<'a>(
         };
         match next {
             Ok(Move::Chance) => {
+                place.pass_gate(request).await;
                 // A fresh client gets its first contact here; an outage is the leader's business.
                 let Ok(view) = nodes.majority(Moment::ORIGIN).await else { continue };
                 match attempt(leases, &view, request, Approach::Plain).await? {
@@ -45,21 +46,24 @@ pub(crate) async fn obtain<'a>(
                     (_, Some(Setback::Outage(_))) => {}
                 }
             }
-            Ok(Move::Lead) => {
-                if let Some(predecessor) = place.predecessor()
-                    && let Some(won) = predecessor.succeed(leases, request).await
-                {
+            Ok(Move::Inherit) => {
+                if let Some(won) = inherit(leases, request, &place).await {
+                    place.inherited = true;
                     break won;
                 }
-                let result = Box::pin(Leader::new(leases, request, &place, refused).run()).await;
+            }
+            Ok(Move::Lead) => {
+                let result = lead(leases, request, &place, refused).await;
                 // A short wait that ends in a planned pause must not fare worse than no wait.
-                let is_just_over = (deadline..deadline + BRIEFLY).contains(&nodes.now());
-                break match result {
-                    Err(Error::NoQuorum { .. }) if is_just_over && nodes.is_starting() => {
-                        without_waiting(leases, request).await?
+                let is_just_over = || (deadline..deadline + BRIEFLY).contains(&nodes.now());
+                let won;
+                (won, place.inherited) = match result {
+                    Err(Error::NoQuorum { .. }) if is_just_over() && nodes.is_starting() => {
+                        (without_waiting(leases, request).await?, false)
                     }
                     other => other?,
                 };
+                break won;
             }
             Err(_) if nodes.is_starting() => break without_waiting(leases, request).await?,
             Err(_) => {
@@ -74,6 +78,56 @@ pub(crate) async fn obtain<'a>(
     };
     place.granted = true;
     Ok((won, Some(place)))
+}
+
+/// Waits as the first in line, for a lease of this client or for the nodes, and says whether it
+/// was the former.
+async fn lead<'a>(
+    leases: &'a Leases,
+    request: &Request,
+    place: &Place<'_>,
+    refused: Vec<usize>,
+) -> Result<(Attempt<'a>, bool)> {
+    // While this client has all that there is, the nodes have nothing to give.
+    while let offers = place.outlook().offers
+        && offers.len() >= request.mode.capacity()
+    {
+        if let Some(won) = leases.succeed(&offers, request).await {
+            return Ok((won, true));
+        }
+    }
+    let inherited = async {
+        loop {
+            if let Some(won) = inherit(leases, request, place).await {
+                return won;
+            }
+        }
+    };
+    Box::pin(async {
+        tokio::select! {
+            biased;
+            won = inherited => Ok((won, true)),
+            won = Leader::new(leases, request, place, refused).run() => Ok((won?, false)),
+        }
+    })
+    .await
+}
+
+/// Waits for a lease that is on offer to `place`, or until its outlook has changed.
+async fn inherit<'a>(
+    leases: &'a Leases,
+    request: &Request,
+    place: &Place<'_>,
+) -> Option<Attempt<'a>> {
+    let outlook = place.outlook();
+    if outlook.offers.is_empty() && !outlook.is_first {
+        return None;
+    }
+    tokio::select! {
+        biased;
+        won = leases.succeed(&outlook.offers, request), if !outlook.offers.is_empty() => won,
+        () = place.better_than(&outlook) => None,
+    }
 }
 
 /// Tries until it is clear that someone holds a key. A split vote is not that, so of rivals that

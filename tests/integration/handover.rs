@@ -126,3 +126,34 @@ async fn a_fencing_token_takes_one_round() {
     }
     assert!(scripts(&nodes[0]) < 75, "{} scripts for 50 tokens", scripts(&nodes[0]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn permits_pass_on_with_their_slots() {
+    let (nodes, redlock) = deployment(1).await;
+    on_all(&nodes, &["CONFIG", "RESETSTAT"]);
+    let inside = Arc::new([(); 3].map(|()| AtomicBool::new(false)));
+    let task = |_| {
+        let (semaphore, inside) = (redlock.semaphore("s", 3), inside.clone());
+        tokio::spawn(async move {
+            for _ in 0..50 {
+                let permit = ok(semaphore.acquire(HOUR)).await;
+                assert!(!inside[permit.slot()].swap(true, Ordering::SeqCst), "two on one slot");
+                tokio::task::yield_now().await;
+                inside[permit.slot()].store(false, Ordering::SeqCst);
+            }
+        })
+    };
+    join_all((0..16).map(task)).await.into_iter().for_each(Result::unwrap);
+    // A permit from the nodes takes two scripts or more.
+    assert!(scripts(&nodes[0]) < 800, "{} scripts", scripts(&nodes[0]));
+    until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_permit_does_not_pass_to_a_lock_on_its_name() {
+    let (_nodes, redlock) = deployment(1).await;
+    let semaphore = redlock.semaphore("r", 2);
+    let _kept = ok(semaphore.acquire(HOUR)).await;
+    let permit = async { drop(ok(semaphore.acquire(HOUR)).await) };
+    tokio::join!(permit, refused(redlock.lock("r", HOUR).wait_at_most(ms(100))));
+}

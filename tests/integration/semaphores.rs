@@ -224,3 +224,15 @@ async fn work_runs_under_a_permit_and_is_cancelled_when_that_is_lost() {
     drop(first);
     until_clean(&nodes).await;
 }
+
+#[tokio::test]
+async fn permits_that_are_renewed_together_share_the_work_on_their_key() {
+    let (nodes, redlock) = deployment(1).await;
+    let semaphore = redlock.semaphore("s", 1000);
+    let permits = join_all((0..200).map(|_| ok(semaphore.acquire(HOUR)))).await;
+    redlock.health().await;
+    on_all(&nodes, &["CONFIG", "RESETSTAT"]);
+    join_all(permits.iter().map(|permit| ok(permit.extend(2 * HOUR)))).await;
+    assert!(calls(&nodes[0], "pexpireat") <= 2 * scripts(&nodes[0]));
+    assert!(time_left(&nodes[0], "s") > HOUR && time_left(&nodes[0], "__redlock:set:s") > HOUR);
+}

@@ -149,17 +149,37 @@ async fn waiters_for_a_name_that_stays_held_do_not_leave_another_idle_in_turn() 
     within(SLACK, until_gone(&nodes, "own19")).await;
 }
 
-#[tokio::test]
-async fn overlapping_requests_take_their_keys_once_or_twice() {
-    let (nodes, redlock) = deployment(1).await;
+/// The `SET`s for each name when 24 tasks of `clients` clients each take ten of fifty names.
+async fn sets_for_overlapping_requests(clients: usize) -> usize {
+    let nodes = Nodes::start(1);
+    let clients = crate::support::clients(&nodes, clients).await;
     on_all(&nodes, &["CONFIG", "RESETSTAT"]);
-    // Each has ten of fifty names, and so overlaps with most of the others.
-    let task = async |task: usize| {
-        let names = (0..10).map(|step| format!("r{}", (task * 7 + step * (task + 1)) % 50));
+    let task = async |(task, redlock): (usize, &Redlock)| {
+        let names = (0..10).map(|step| format!("r{}", (task * 7 + step * 3) % 50));
         ok(ok(redlock.lock_all(names, HOUR)).await.release()).await;
     };
-    join_all((0..24).map(task)).await;
-    // A first try, a reservation with its timer, and the grant.
-    let each = calls(&nodes[0], "set") / 240;
-    assert!(each <= 7, "{each} SETs a name");
+    join_all(clients.iter().cycle().take(24).enumerate().map(task)).await;
+    calls(&nodes[0], "set") / 240
+}
+
+#[tokio::test]
+async fn overlapping_requests_of_one_client_wait_for_each_other_in_memory() {
+    let each = sets_for_overlapping_requests(1).await;
+    assert!(each <= 2, "{each} SETs a name");
+}
+
+#[tokio::test]
+async fn overlapping_requests_of_many_clients_do_not_try_again_and_again() {
+    // A first try, a reservation with its timer, and the grant make four.
+    let each = sets_for_overlapping_requests(24).await;
+    assert!(each <= 8, "{each} SETs a name");
+}
+
+#[tokio::test]
+async fn a_request_does_not_wait_for_one_that_is_stuck_on_another_name() {
+    let (nodes, redlock) = deployment(1).await;
+    let _stuck = ok(redlock.lock_all(["stuck", "other"], HOUR)).await;
+    let _waiter = spawn(redlock.lock_all(["stuck", "a"], HOUR));
+    until_queued(&nodes, "stuck", 1).await;
+    drop(within(ms(500) + SLACK, ok(redlock.lock_all(["a", "b"], HOUR))).await);
 }

@@ -19,6 +19,7 @@ use crate::keys::Mode;
 use crate::lease::{Guard, Handle, Request};
 use crate::limits::MAX_PERMITS;
 use crate::time::Moment;
+use crate::wait::obtain;
 use slots::Slots;
 
 /// Lets a fixed number of holders in at once. [`Redlock::semaphore`](crate::Redlock::semaphore)
@@ -147,25 +148,39 @@ async fn take_permit(
     let slots = Slots { leases: &client.engine, name, count: permits };
     let mut outage = None;
     loop {
-        let mut won = client.obtain(request).await?;
+        let (mut won, place) = obtain(&client.engine, &client.lines, request).await?;
+        if let Some(slot) = won.slot() {
+            let Some(guard) = Guard::new(client.engine.clone(), won, &request.terms) else {
+                continue;
+            };
+            place.into_iter().for_each(|place| place.leave_with(request, guard.lease()));
+            return Ok(Permit { guard, slot });
+        }
+        // The next in line need not wait while this one finds a slot.
+        drop(place);
         // Most of the validity must be left for the caller.
         let now = nodes.now();
-        let error = match slots.take(request, now + won.valid_until.since(now) / 2).await {
-            Ok((slot, on_slot)) if nodes.now() < won.valid_until => {
-                won.prepend(on_slot);
-                match Guard::new(client.engine.clone(), won, &request.terms) {
-                    Some(guard) => return Ok(Permit { guard, slot }),
-                    None => continue,
+        let error =
+            match slots.take(request, now + won.valid_until.since(now) / 2, won.has_waited()).await
+            {
+                Ok((slot, on_slot)) if nodes.now() < won.valid_until => {
+                    won.prepend(on_slot);
+                    let Some(guard) = Guard::new(client.engine.clone(), won, &request.terms) else {
+                        continue;
+                    };
+                    if request.shares_turns() {
+                        client.lines.offer(&client.engine, &request.keys, guard.lease());
+                    }
+                    return Ok(Permit { guard, slot });
                 }
-            }
-            Ok(_) => Error::TooSlow {
-                resource: name.to_owned(),
-                ttl: request.terms.ttl,
-                elapsed: nodes.now().since(now),
-            },
-            Err(Error::Overloaded) => return Err(Error::Overloaded),
-            Err(error) => error,
-        };
+                Ok(_) => Error::TooSlow {
+                    resource: name.to_owned(),
+                    ttl: request.terms.ttl,
+                    elapsed: nodes.now().since(now),
+                },
+                Err(Error::Overloaded) => return Err(Error::Overloaded),
+                Err(error) => error,
+            };
         outage = (!matches!(error, Error::Held { .. })).then(|| outage.unwrap_or(now));
         let outage_ends =
             outage.map_or(Moment::NEVER, |since| since + nodes.settings.outage_timeout);

@@ -28,16 +28,21 @@ pub(super) struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    /// Locks a free slot on the terms of `request`, by `latest`. It tries one at random, and after
-    /// that asks the nodes which are free.
-    pub async fn take(&self, request: &Request, latest: Moment) -> Result<(usize, Attempt<'a>)> {
+    /// Locks a free slot on the terms of `request`, by `latest`. Unless the semaphore `was_full`, it
+    /// tries one at random before it asks the nodes which are free.
+    pub async fn take(
+        &self,
+        request: &Request,
+        latest: Moment,
+        was_full: bool,
+    ) -> Result<(usize, Attempt<'a>)> {
         let nodes = &self.leases.nodes;
         let until = latest.min(nodes.now() + BRIEFLY / 2);
         let (mut retry, mut tries) = (nodes.retry(until), 0);
         loop {
             let view = nodes.majority(until).await?;
             let free = match tries {
-                0 => Ok(vec![self.pick(self.count)]),
+                0 if !was_full || self.count == 1 => Ok(vec![self.pick(self.count)]),
                 _ => self.vacant(&view).await,
             };
             // A round spoiled by a node's restart is tried again like a miss: the caller never sees it.

@@ -58,6 +58,7 @@ impl Plan {
     pub fn draw(rng: &mut StdRng, mix: &Mix, suffix: &str) -> Self {
         let alike = mix.alike > 0.0 && rng.random_bool(mix.alike);
         let kind = match rng.random_range(0..10) {
+            0..3 if alike => Kind::Permit,
             _ if alike => Kind::Lock,
             0..4 => Kind::Lock,
             4 if rng.random() => Kind::ReadAll,
@@ -73,6 +74,9 @@ impl Plan {
             Kind::All | Kind::ReadAll => names.truncate(rng.random_range(2..=RESOURCES.len())),
             _ => names.truncate(1),
         }
+        // A lease that was passed on has only what is left of its validity. To show that, its holder
+        // must stay until a rival can have it, which a short TTL makes cheap.
+        let expires = alike && mix.short_ttl < mix.hold * 50 && rng.random_bool(0.1);
         let lingers = rng.random_bool(mix.lingering);
         let long = !lingers && !alike && rng.random_bool(0.25);
         let waits = alike || rng.random_bool(0.8);
@@ -82,7 +86,7 @@ impl Plan {
             names: names.iter().map(|&name| [name, suffix].concat()).collect(),
             ttl: if long { mix.long_ttl } else { short },
             waits,
-            fixed: rng.random_bool(0.4),
+            fixed: expires || rng.random_bool(0.4),
             wait_at_most: sometimes(rng, 0.2, short).filter(|_| waits),
             hold_at_most: sometimes(rng, 0.1, short)
                 .filter(|_| !alike)
@@ -91,8 +95,12 @@ impl Plan {
             // Squared, so that many land inside the first round.
             cancel_after: (rng.random_bool(0.1))
                 .then(|| (mix.hold * 4).mul_f64(rng.random::<f64>() * rng.random::<f64>())),
-            stay: up_to(rng, if lingers { short * 2 } else { mix.hold }),
-            extend: rng.random_bool(0.2),
+            stay: if expires {
+                short
+            } else {
+                up_to(rng, if lingers { short * 2 } else { mix.hold })
+            },
+            extend: !expires && rng.random_bool(0.2),
             fence: match rng.random_range(0..4) {
                 0 => Fence::Never,
                 1 => Fence::Late,
