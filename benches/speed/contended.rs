@@ -9,7 +9,9 @@ use redlock_harness::Nodes;
 use rslock::LockManager;
 use tokio::time::sleep;
 
-use crate::measure::{RUN, RUNS, Sample, TTL, client, median, ms, on_runtime, repeat, table};
+use crate::measure::{
+    RUN, RUNS, Sample, TTL, client, median, ms, on_runtime, repeat, spread, table,
+};
 
 #[derive(Clone)]
 enum Client {
@@ -70,7 +72,9 @@ async fn contend(clients: &[Client]) -> (Sample, f64, Duration) {
 pub fn run() {
     on_runtime(async {
         let nodes = Nodes::start(5);
-        table("clients | library | grants /s | p50 wait | p99 wait | lock held | median hand-over");
+        table(
+            "clients | library | grants /s | p50 wait | p99 wait | lock held | median hand-over | grants beside rslock",
+        );
         for count in [2, 8, 32] {
             let ours = join_all((0..count).map(|_| client(nodes.urls()))).await;
             let ours: Vec<_> = ours.into_iter().map(Client::Ours).collect();
@@ -81,12 +85,16 @@ pub fn run() {
                 our_runs.push(contend(&ours).await);
                 their_runs.push(contend(&theirs).await);
             }
-            for (library, runs) in [("redlock", our_runs), ("rslock", their_runs)] {
+            let ratios = our_runs.iter().zip(&their_runs).map(|(a, b)| a.0.rate / b.0.rate);
+            let ratio = spread(ratios, 2, "x");
+            for (library, runs, ratio) in
+                [("redlock", our_runs, &*ratio), ("rslock", their_runs, "")]
+            {
                 let waits = Sample::median(&runs.iter().map(|run| run.0).collect::<Vec<_>>());
                 let (held, hand_over) =
                     (median(runs.iter().map(|run| run.1)), median(runs.iter().map(|run| run.2)));
                 println!(
-                    "| {count} | {library} | {waits} | {:.0}% | {} |",
+                    "| {count} | {library} | {waits} | {:.0}% | {} | {ratio} |",
                     100.0 * held,
                     ms(hand_over)
                 );
@@ -122,10 +130,8 @@ pub fn hot() {
                 crowds.push(crowd);
                 ratios.push(crowd.rate / alone.rate);
             }
-            ratios.sort_by(f64::total_cmp);
-            let [least, middle, most] = [0, RUNS / 2, RUNS - 1].map(|rank| ratios[rank]);
             let (token, crowd) = (if fenced { "yes" } else { "no" }, Sample::median(&crowds));
-            println!("| {tasks} | {token} | {crowd} | {middle:.1}x ({least:.1} to {most:.1}) |");
+            println!("| {tasks} | {token} | {crowd} | {} |", spread(ratios, 1, "x"));
         }
     });
 }

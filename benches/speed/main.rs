@@ -9,15 +9,17 @@ mod floor;
 mod guarded;
 mod load;
 mod measure;
+mod queues;
 mod recovery;
 mod repair;
+mod sale;
 mod scale;
 mod topology;
 mod wide;
 
 use std::process::{Command, ExitCode};
 
-const SECTIONS: [(&str, fn()); 20] = [
+const SECTIONS: [(&str, fn()); 26] = [
     ("cycles", cycles::healthy),
     ("faults", cycles::faulty),
     ("guarded", guarded::run),
@@ -26,6 +28,12 @@ const SECTIONS: [(&str, fn()); 20] = [
     ("idle", load::idle),
     ("contended", contended::run),
     ("hot", contended::hot),
+    ("sale", sale::run),
+    ("queues", queues::clients),
+    ("waits", queues::waits),
+    ("overlaps", queues::overlaps),
+    ("permits", queues::permits),
+    ("last-permit", queues::last_permit),
     ("distance", scale::distance),
     ("holding", scale::holding),
     ("command", scale::command),
@@ -42,6 +50,10 @@ const SECTIONS: [(&str, fn()); 20] = [
 
 fn main() -> ExitCode {
     let mut names: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    if names.first().is_some_and(|word| word == sale::SELLER) {
+        sale::seller(&names[1..]);
+        return ExitCode::SUCCESS;
+    }
     if let [name] = &names[..] {
         let Some((_, section)) = SECTIONS.iter().find(|(known, _)| known == name) else {
             eprintln!("no section {name:?}; there are {:?}", SECTIONS.map(|(name, _)| name));

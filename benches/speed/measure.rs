@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use redlock::Redlock;
+use redlock_harness::Server;
 use tokio::task::JoinSet;
 
 /// The TTL of every lock, unless a section says otherwise.
@@ -72,6 +73,19 @@ pub fn median<T: PartialOrd>(values: impl IntoIterator<Item = T>) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     values.sort_by(|a, b| a.partial_cmp(b).unwrap());
     values.swap_remove(values.len() / 2)
+}
+
+/// The median of `values`, and in brackets the least and the most, to so many `decimals`.
+pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize, unit: &str) -> String {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let [least, middle, most] = [0, values.len() / 2, values.len() - 1].map(|rank| values[rank]);
+    format!("{middle:.decimals$}{unit} ({least:.decimals$} to {most:.decimals$})")
+}
+
+/// The commands that a node has run, in scripts too.
+pub fn commands(node: &Server) -> f64 {
+    node.run::<redis::InfoDict>(&["INFO", "stats"]).get("total_commands_processed").unwrap()
 }
 
 pub fn ms(duration: Duration) -> String {
