@@ -118,13 +118,17 @@ impl Command for TokenCommand {
         };
     }
 
-    fn read(&self, reply: Value, _: usize) -> Result<Vote, Value> {
-        read_vote(reply)
+    fn read(&self, reply: Value, node: usize) -> Result<Vote, Value> {
+        let vote = read_vote(reply)?;
+        if let (Step::Acquire { ticket: Some(ticket), .. }, Vote::Yes(_)) = (&self.step, &vote) {
+            ticket.set_exchanged(node);
+        }
+        Ok(vote)
     }
 }
 
 /// Takes a ticket out of its queue. Like a release, it is sent until the node confirms it.
-pub(super) struct Leave(pub Arc<Ticket>);
+pub(super) struct Leave(pub Arc<Token>);
 
 impl Command for Leave {
     fn kind(&self) -> Kind {
@@ -133,15 +137,15 @@ impl Command for Leave {
     }
 
     fn keys(&self) -> &[Key] {
-        std::slice::from_ref(&self.0.token.key)
+        std::slice::from_ref(&self.0.key)
     }
 
     fn token(&self) -> Option<(&Token, Effect)> {
-        Some((&self.0.token, Effect::Removes))
+        Some((&self.0, Effect::Removes))
     }
 
     fn write(&self, args: &mut Args, _: &Recipient<'_>) {
-        args.arg(&*self.0.token.text);
+        args.arg(&*self.0.text);
     }
 
     fn read(&self, reply: Value, _: usize) -> Result<Vote, Value> {

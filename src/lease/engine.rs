@@ -91,7 +91,7 @@ impl Drop for Engine {
 /// Runs all of the client's jobs, until the only one that ends has done so.
 async fn run(leases: &Leases, closed: &Notify) {
     let nodes = &leases.nodes;
-    let on_message = |node, message: &[u8]| leases.tickets.wake(node, message);
+    let on_message = |node, message: &[u8]| leases.wake(node, message);
     let mut jobs = FuturesUnordered::new();
     jobs.push(nodes.run(&on_message).boxed());
     if !nodes.settings.read_only {

@@ -45,7 +45,7 @@ impl Leases {
     /// Takes `ticket` out of the queue on every node.
     pub fn leave_queue(&self, view: &View, ticket: Arc<Ticket>) {
         self.tickets.forget(&ticket);
-        self.nodes.send(view, Leave(ticket), self.nodes.all());
+        self.nodes.send(view, Leave(ticket.token.clone()), self.nodes.all());
     }
 
     /// Puts a lease where it now belongs in the schedule.
@@ -77,7 +77,9 @@ impl Part {
     /// Takes the ticket off the nodes that did not exchange it for the token.
     pub fn leave_queue(&self, nodes: &Nodes, view: &View) {
         if let Some(ticket) = &self.ticket {
-            nodes.send(view, Leave(ticket.clone()), nodes.all() - self.token.holding());
+            // A node can have the token without that, if it was filled in or copied there.
+            let exchanged = ticket.exchanged() & self.token.holding();
+            nodes.send(view, Leave(ticket.token.clone()), nodes.all() - exchanged);
         }
     }
 }

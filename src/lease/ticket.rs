@@ -9,6 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::commands::Leave;
+use super::held::Leases;
 use super::request::Request;
 use crate::keys::Form;
 use crate::membership::{Nodes, View};
@@ -31,6 +33,8 @@ pub(crate) struct Ticket {
 #[derive(Clone, Copy, Default)]
 struct Standing {
     reserved: NodeSet,
+    /// The nodes that took it in exchange for the latest attempt's token.
+    exchanged: NodeSet,
     ahead: u32,
     closed: bool,
 }
@@ -77,7 +81,17 @@ impl Ticket {
 
     /// Forgets the reservations, which an attempt is about to use up.
     pub fn spend(&self) {
-        self.standing.lock().reserved = NodeSet::default();
+        let mut standing = self.standing.lock();
+        (standing.reserved, standing.exchanged) = Default::default();
+    }
+
+    pub(super) fn exchanged(&self) -> NodeSet {
+        self.standing.lock().exchanged
+    }
+
+    pub(super) fn set_exchanged(&self, node: usize) {
+        let mut standing = self.standing.lock();
+        standing.exchanged = standing.exchanged | NodeSet::only(node);
     }
 }
 
@@ -94,6 +108,8 @@ pub(crate) struct Tickets {
 struct Open {
     by_serial: BTreeMap<u64, Arc<Ticket>>,
     issued: u64,
+    /// The serial of the wait that ended last, for which slow nodes may still send wake-ups.
+    last_closed: u64,
 }
 
 impl Default for Tickets {
@@ -135,22 +151,38 @@ impl Tickets {
     pub fn forget(&self, ticket: &Ticket) {
         ticket.token.end();
         ticket.standing.lock().closed = true;
-        self.open.lock().by_serial.remove(&ticket.serial);
+        let mut open = self.open.lock();
+        open.by_serial.remove(&ticket.serial);
+        open.last_closed = ticket.serial;
     }
 
     pub fn count(&self) -> usize {
         self.open.lock().by_serial.len()
     }
+}
 
-    /// Delivers a message that `node` published. An empty one only tests the connection.
+impl Leases {
+    /// Delivers a message that `node` published: a ticket whose turn has come, the byte 255 and its
+    /// resource. An empty one only tests the connection.
     pub(super) fn wake(&self, node: usize, message: &[u8]) {
-        let (message, open) = (String::from_utf8_lossy(message), self.open.lock());
-        if let Some((serial, _)) = message.split_once('.') {
-            let ticket = serial.parse().ok().and_then(|serial| open.by_serial.get(&serial));
-            ticket.into_iter().for_each(|ticket| ticket.set_reserved(node));
-        } else if !message.is_empty() {
-            // The scripts of release 0.1 name only the client, so it may be any of them.
-            open.by_serial.values().for_each(|ticket| ticket.set_reserved(node));
+        let mut parts = message.split(|&byte| byte == 0xff).map(String::from_utf8_lossy);
+        let (Some(text), Some(resource)) = (parts.next(), parts.next()) else {
+            // The scripts of release 0.1 name only the client, so it may be any of its tickets.
+            let open = self.tickets.open.lock();
+            let tickets = open.by_serial.values().filter(|_| !message.is_empty());
+            return tickets.for_each(|ticket| ticket.set_reserved(node));
+        };
+        let names = &self.nodes.names;
+        let serial = names.parse(&text).and_then(|entry| entry.id.split_once('.')?.0.parse().ok());
+        let Some(serial) = serial else { return };
+        let ticket = self.tickets.open.lock().by_serial.get(&serial).cloned();
+        if let Some(ticket) = ticket {
+            ticket.set_reserved(node);
+        } else if serial != self.tickets.open.lock().last_closed {
+            // A node that was restored from a snapshot can have tickets whose wait is long over.
+            let token = Token::new([&names.prefix, &*resource].concat().into(), text.into(), None);
+            token.end();
+            self.nodes.send(&self.nodes.view(), Leave(token), NodeSet::only(node));
         }
     }
 }

@@ -42,7 +42,8 @@ local function promote(lock)
     local mode, life = parse(ticket), nil
     if mode and admits(lock, mode) then
       -- A waiter that is only taken for gone hears this too, and so joins again.
-      life = hail(ticket, string.match(ticket, '?([^:]*)') or '')
+      local named = arrival_of(ticket) and ticket .. '\255' .. resource_of(lock.key)
+      life = hail(ticket, named or id_of(ticket) or '')
     elseif mode then
       if mode == lock.mode then return end
       life = hail(ticket, '')

@@ -215,12 +215,13 @@ async fn exclusion_does_not_depend_on_the_queue_or_on_messages() {
     for _ in 0..3 {
         until_queued(&nodes, "r", 1).await;
         let tickets: Vec<String> = nodes[0].run(&["ZRANGE", "__redlock:queue:r", "0", "0"]);
-        let name = tickets[0].split_once('?').unwrap().1.split_once(':').unwrap().0;
-        let client = &name[name.len() - 16..];
+        let client = &tickets[0].rsplit_once('?').unwrap().1[..16];
+        let message = [tickets[0].as_bytes(), b"\xffr"].concat();
         on_all(&nodes, &["DEL", "__redlock:queue:r"]);
         for node in nodes.iter() {
             let channel = format!("__redlock:wake:{client}");
-            assert_eq!(node.run::<usize>(&["PUBLISH", &channel, name]), 1);
+            let publish = redis::Cmd::publish(channel, &message);
+            assert_eq!(publish.query::<usize>(&mut node.connect().unwrap()).unwrap(), 1);
         }
     }
     until_queued(&nodes, "r", 1).await;
@@ -406,4 +407,43 @@ async fn a_node_that_was_away_when_a_wait_ended_loses_the_ticket_on_its_return()
     until_queued(&nodes[..2], "r", 0).await;
     links.restore();
     within(5 * SECOND, until_queued(&nodes, "r", 0)).await;
+}
+
+#[tokio::test]
+async fn a_node_that_gets_the_token_by_filling_in_loses_the_ticket_too() {
+    let (nodes, holder) = deployment(3).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    let redlock = client(&nodes).await;
+    let waiter = spawn(redlock.lock("r", HOUR));
+    until_queued(&nodes, "r", 1).await;
+    // On one node the key goes to an older ticket, which a fill then sends back to the queue.
+    let client = "0".repeat(32);
+    let older = format!("rlk1:0:x?1.1.1?{client}:1@host/");
+    on_all(&nodes[..1], &["SET", "r", &older, "EX", "3600"]);
+    ok(guard.release()).await;
+    let guard = waiter.await.unwrap();
+    eventually("it is filled in", async || {
+        ok(guard.extend(HOUR)).await;
+        value(&nodes[0], "r").is_some_and(|entry| entry != older)
+    })
+    .await;
+    ok(guard.release()).await;
+    redlock.shutdown().await;
+    assert_eq!(copies(&nodes, "r") + copies(&nodes, "__redlock:queue:r"), 0);
+}
+
+#[tokio::test]
+async fn tickets_that_a_snapshot_brings_back_delay_nobody() {
+    let (nodes, holder) = deployment(1).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    let waiter = spawn(client(&nodes).await.lock("r", HOUR));
+    until_queued(&nodes, "r", 1).await;
+    let ticket = nodes[0].run::<Vec<String>>(&["ZRANGE", "__redlock:queue:r", "0", "0"]).remove(0);
+    for serial in 100..120 {
+        let old = ticket.replacen("?1.", &format!("?{serial}."), 1);
+        on_all(&nodes, &["ZADD", "__redlock:queue:r", "1", &old]);
+    }
+    until_queued(&nodes, "r", 21).await;
+    ok(guard.release()).await;
+    drop(within(SECOND + SLACK, waiter).await.unwrap());
 }
