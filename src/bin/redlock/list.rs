@@ -20,21 +20,33 @@ const LONG_SCAN: Duration = Duration::from_millis(300);
 /// How many waiting clients a row names.
 const WAITERS_SHOWN: usize = 3;
 
+impl List {
+    /// An empty one, as an unset variable gives, is none.
+    fn pattern(&self) -> Option<&str> {
+        self.pattern.as_deref().filter(|pattern| !pattern.is_empty())
+    }
+}
+
 pub async fn list(client: &Client, options: &List) -> Outcome {
     let redlock = client.observer()?;
     let mut all = scan(&redlock, options, true).await?;
     if all.is_empty() {
-        if let Some(name) = options.pattern.as_ref().filter(|text| !text.contains(['*', '?', '[']))
-        {
-            say(format!("a pattern must match the whole name; try '*{name}*'"));
-        }
-        prefixes::suggest(&redlock, client.prefix()).await;
+        explain_nothing(client, &redlock, options.pattern()).await;
     }
     filter(&mut all, options);
     if options.watch {
         return watch(&redlock, options, all).await;
     }
     print_lines(render(&all, options))
+}
+
+/// Points out the usual mistakes behind an empty list.
+async fn explain_nothing(client: &Client, redlock: &Redlock, pattern: Option<&str>) {
+    if pattern.is_none() || prefixes::is_unused(&redlock.health().await) {
+        prefixes::suggest(redlock, client.prefix()).await;
+    } else if let Some(name) = pattern.filter(|text| !text.contains(['*', '?', '['])) {
+        say(format!("a pattern must match the whole name; try '*{name}*'"));
+    }
 }
 
 async fn scan(redlock: &Redlock, options: &List, shows: bool) -> Result<Vec<Status>, Error> {
@@ -48,7 +60,7 @@ async fn scan(redlock: &Redlock, options: &List, shows: bool) -> Result<Vec<Stat
             bar.set_message(format!("{found} locks"));
         }
     };
-    redlock.list_matching(options.pattern.as_deref().unwrap_or("*"), show).await
+    redlock.list_matching(options.pattern().unwrap_or("*"), show).await
 }
 
 fn filter(all: &mut Vec<Status>, options: &List) {
@@ -107,7 +119,7 @@ fn render(all: &[Status], options: &List) -> Vec<String> {
     }
     if all.is_empty() {
         let narrowed =
-            options.pattern.is_some() || options.contended || options.older_than.is_some();
+            options.pattern().is_some() || options.contended || options.older_than.is_some();
         return vec![if narrowed { "No lock matches." } else { "Nothing is locked." }.into()];
     }
     let rows = all.iter().flat_map(|status| status.leases.iter().map(|lease| row(status, lease)));

@@ -100,6 +100,7 @@ fn list_takes_a_pattern_and_filters() {
     assert_eq!(names("list"), ["job:1", "job:2", "other"]);
     assert_eq!(names("list job:*"), ["job:1", "job:2"]);
     assert_eq!(names("list --contended"), ["job:1"]);
+    redlock(&nodes, "list ").finish().is(0, "other");
     redlock(&nodes, "list job").finish().is(0, "No lock matches").is(0, "'*job*'");
 }
 

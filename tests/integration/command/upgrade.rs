@@ -109,3 +109,25 @@ fn old_and_new_waiters_share_one_queue() {
 fn the_last_release_takes_the_round_trips_that_this_one_is_held_to() {
     assert_eq!(trips::round_trips(released_command().to_str().unwrap()), trips::RELEASED);
 }
+
+#[test]
+#[ignore = "it builds the last release; run make upgrade"]
+fn clients_of_the_last_release_respect_and_repair_a_detached_lock_and_its_receipt() {
+    let (old, nodes) = (released_command().to_str().unwrap(), Nodes::start(3));
+    let handle = redlock(&nodes, "acquire --label first a").finish().is(0, "rlh1.").out;
+    let release = || redlock(&nodes, &format!("release {handle}")).finish();
+    let mut repairer = script_of(old, &nodes, "other", "echo holding; cat");
+    repairer.expect("holding");
+    let restart_in_turn = || {
+        for node in nodes.iter() {
+            node.restart();
+            eventually_blocking("the node is repaired", || is_in(node));
+        }
+    };
+    restart_in_turn();
+    script_of(old, &nodes, "-n a", "true").finish().is(75, "first");
+    release().is(0, "");
+    restart_in_turn();
+    release().is(70, "already been used");
+    script_of(old, &nodes, "-n a", "echo ran").finish().is(0, "ran");
+}
