@@ -12,6 +12,7 @@ use super::id::NodeClock;
 use super::request::Terms;
 use super::schedule::Schedule;
 use super::state::{Phase, State, Turn};
+use super::takers::Takers;
 use super::ticket::{Ticket, Tickets};
 use crate::error::{Error, Loss, Result};
 use crate::membership::{Nodes, View};
@@ -33,13 +34,14 @@ pub(crate) struct Leases {
     /// Set while renewals are running late. It orders nothing else.
     pub(super) overloaded: AtomicBool,
     pub(super) clock: NodeClock,
+    pub(super) takers: Takers,
 }
 
 impl Leases {
     pub(super) fn new(nodes: Nodes) -> Self {
-        let (tickets, acquiring, renewing, fencing, overloaded, clock) = Default::default();
+        let (tickets, acquiring, renewing, fencing, overloaded, clock, takers) = Default::default();
         let schedule = Schedule::new();
-        Self { nodes, tickets, acquiring, renewing, fencing, schedule, overloaded, clock }
+        Self { nodes, tickets, acquiring, renewing, fencing, schedule, overloaded, clock, takers }
     }
 
     /// Takes `ticket` out of the queue on every node.

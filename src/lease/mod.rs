@@ -35,5 +35,4 @@ pub(crate) use held::{Lease, Leases};
 pub(crate) use id::{Origin, TokenId};
 pub(crate) use request::{Request, Terms};
 pub(crate) use resume::Resumption;
-pub(crate) use takers::Takers;
 pub(crate) use ticket::Ticket;

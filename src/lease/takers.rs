@@ -50,18 +50,18 @@ impl Lease {
 
 /// The keys that each taker had at the last search, and until when that is used.
 #[derive(Default)]
-pub(crate) struct Takers(Mutex<(HashSet<(Taker, Key)>, Moment)>);
+pub(super) struct Takers(Mutex<(HashSet<(Taker, Key)>, Moment)>);
 
-impl Takers {
+impl Leases {
     /// Runs beside a wait for `keys`, and warns once if the waiting task has one of them.
-    pub async fn watch(&self, leases: &Leases, keys: &[Key]) -> Infallible {
+    pub async fn watch_for_own(&self, keys: &[Key]) -> Infallible {
         let mut pause = FIRST_LOOK;
         loop {
             tokio::time::sleep(pause).await;
             pause = pause.saturating_mul(2);
-            if let Some(key) = self.own(leases, keys) {
+            if let Some(key) = self.own(keys) {
                 tracing::warn!(
-                    resource = ?leases.nodes.names.resource(key),
+                    resource = ?self.nodes.names.resource(key),
                     "this task is waiting for a lock that it took itself, and hangs unless that guard \
                      is dropped elsewhere; drop it first, or take both through one Redlock::owner"
                 );
@@ -70,11 +70,11 @@ impl Takers {
         }
     }
 
-    fn own<'a>(&self, leases: &Leases, keys: &'a [Key]) -> Option<&'a Key> {
-        let ((taken, until), now) = (&mut *self.0.lock(), leases.nodes.now());
+    fn own<'a>(&self, keys: &'a [Key]) -> Option<&'a Key> {
+        let ((taken, until), now) = (&mut *self.takers.0.lock(), self.nodes.now());
         if now >= *until {
             *taken = HashSet::new();
-            for lease in leases.live() {
+            for lease in self.live() {
                 let Some(taker) = lease.taker() else { continue };
                 taken.extend(lease.parts.iter().map(|part| (taker, part.token.key.clone())));
             }

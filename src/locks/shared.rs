@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use crate::error::Result;
 use crate::fork::PerProcess;
-use crate::lease::{Engine, Guard, Request, Takers};
+use crate::lease::{Engine, Guard, Request};
 use crate::membership::Nodes;
 use crate::settings::Settings;
 use crate::transport::Target;
@@ -26,8 +26,8 @@ impl Shared {
     pub(super) fn client(&self) -> &Arc<Client> {
         self.client.get_or_init(|| {
             let engine = Engine::new(Nodes::new(self.settings.clone(), self.targets.clone()));
-            let (lines, takers, pending) = Default::default();
-            Arc::new(Client { engine: Arc::new(engine), lines, takers, pending })
+            let (lines, pending) = Default::default();
+            Arc::new(Client { engine: Arc::new(engine), lines, pending })
         })
     }
 
@@ -41,7 +41,6 @@ impl Shared {
 pub(super) struct Client {
     pub engine: Arc<Engine>,
     pub lines: Lines,
-    takers: Takers,
     /// How many acquisitions are under way.
     pub pending: AtomicUsize,
 }
@@ -49,19 +48,10 @@ pub(super) struct Client {
 impl Client {
     /// Gets the keys of `request`, and makes them a lease.
     pub async fn lock(&self, request: &Request) -> Result<Guard> {
-        let guard = tokio::select! {
-            biased;
-            guard = self.grant(request) => guard?,
-            never = self.takers.watch(&self.engine, &request.keys) => match never {},
-        };
-        guard.lease().note_taker();
-        Ok(guard)
-    }
-
-    async fn grant(&self, request: &Request) -> Result<Guard> {
         loop {
             let (won, place) = obtain(&self.engine, &self.lines, request).await?;
             if let Some(guard) = Guard::new(self.engine.clone(), won, &request.terms) {
+                guard.lease().note_taker();
                 if let Some(place) = place {
                     place.leave_with(request, guard.lease());
                 }

@@ -1,5 +1,7 @@
 //! Gets the keys of a request, with or without waiting for their holders.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -29,15 +31,17 @@ pub(crate) async fn obtain<'a>(
     }
     let mut place = lines.join(leases, &request.keys, request.mode);
     let mut refused = Vec::new();
+    let mut watch = pin!(leases.watch_for_own(&request.keys));
     let won = loop {
+        let next_move = beside(&mut watch, place.next_move());
         let next = if deadline == Moment::NEVER {
-            Ok(place.next_move().await)
+            Ok(next_move.await)
         } else {
-            timeout(deadline.since(nodes.now()), place.next_move()).await
+            timeout(deadline.since(nodes.now()), next_move).await
         };
         match next {
             Ok(Move::Chance) => {
-                place.pass_gate(request).await;
+                beside(&mut watch, place.pass_gate(request)).await;
                 // A fresh client gets its first contact here; an outage is the leader's business.
                 let Ok(view) = nodes.majority(Moment::ORIGIN).await else { continue };
                 match attempt(leases, &view, request, Approach::Plain).await? {
@@ -47,13 +51,13 @@ pub(crate) async fn obtain<'a>(
                 }
             }
             Ok(Move::Inherit) => {
-                if let Some(won) = inherit(leases, request, &place).await {
+                if let Some(won) = beside(&mut watch, inherit(leases, request, &place)).await {
                     place.inherited = true;
                     break won;
                 }
             }
             Ok(Move::Lead) => {
-                let result = lead(leases, request, &place, refused).await;
+                let result = beside(&mut watch, lead(leases, request, &place, refused)).await;
                 // A short wait that ends in a planned pause must not fare worse than no wait.
                 let is_just_over = || (deadline..deadline + BRIEFLY).contains(&nodes.now());
                 let won;
@@ -78,6 +82,15 @@ pub(crate) async fn obtain<'a>(
     };
     place.granted = true;
     Ok((won, Some(place)))
+}
+
+/// Awaits `wait`, and polls `watch` only while that is pending. So a call that meets nobody sets no timer.
+async fn beside<T>(watch: impl Future<Output = Infallible>, wait: impl Future<Output = T>) -> T {
+    tokio::select! {
+        biased;
+        outcome = wait => outcome,
+        never = watch => match never {},
+    }
 }
 
 /// Waits as the first in line, for a lease of this client or for the nodes, and says whether it
