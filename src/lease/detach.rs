@@ -16,16 +16,30 @@ use crate::round::Blocker;
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
 
-/// A handle whose tokens are on a majority. Unless it is kept, dropping this releases them.
+/// A handle whose tokens are on a majority. Unless it is kept, dropping this releases them,
+/// as dropping the guard would have released the lease's.
 pub(super) struct Detached<'a> {
     handle: Handle,
     tokens: Attempt<'a>,
+    /// The end of the lease's `hold_at_least`, which these tokens have taken over.
+    pub linger_until: Moment,
+}
+
+impl Drop for Detached<'_> {
+    fn drop(&mut self) {
+        let nodes = self.tokens.nodes;
+        if self.linger_until > nodes.now() {
+            for part in self.tokens.parts.drain(..) {
+                part.let_go(nodes, &nodes.view(), Some(self.linger_until));
+            }
+        }
+    }
 }
 
 impl Detached<'_> {
     pub fn keep(mut self) -> Handle {
         self.tokens.parts.clear();
-        self.handle
+        self.handle.clone()
     }
 }
 
@@ -62,7 +76,7 @@ impl Lease {
                 if failure.is_none() && nodes.epoch() == epoch {
                     state.linger_until = Moment::ORIGIN;
                     handle.0.ends = nodes.node_time(&view, until) / 1000;
-                    return Ok(Detached { handle, tokens });
+                    return Ok(Detached { handle, tokens, linger_until });
                 }
             }
             if let Some(failure) = failure {
@@ -96,12 +110,15 @@ impl Lease {
         };
         let since = TokenId::parse(entry.id).map_or(0, |id| id.since);
         let id = TokenId::new(Origin::Detached, since, nodes.settings.env.random());
+        let id_of = |part: &Part| Some(nodes.names.parse(&part.token.text)?.id.to_owned());
+        let predecessors: Option<_> = self.parts.iter().map(id_of).collect();
         Ok(Handle(Box::new(Contents {
             prefix: nodes.names.prefix.clone(),
             resources: self.resources(leases).collect(),
             kind,
             id: id.encode(&mut [0; 32]).into(),
             holder: entry.holder.into(),
+            predecessors: predecessors.ok_or_else(|| self.error(leases, Loss::Gone))?,
             ends: 0,
         })))
     }

@@ -85,7 +85,6 @@ impl Guard {
             }
             let covered = terms.at_least.is_zero() && state.renewers > 0 && state.ttl >= terms.ttl;
             state.guards += 1;
-            state.linger_until = state.linger_until.max(now + terms.at_least);
             if terms.renew {
                 state.ttl = state.ttl.max(terms.ttl);
                 state.renewers += 1;
@@ -99,6 +98,10 @@ impl Guard {
         if !covered {
             guard.extend(terms.ttl.max(terms.at_least)).await?;
         }
+        // Only now, so that a call which fails or is cancelled does not keep the lock.
+        let mut state = guard.lease.state.lock();
+        state.linger_until = state.linger_until.max(now + terms.at_least);
+        drop(state);
         Ok(guard)
     }
 
@@ -266,18 +269,24 @@ impl Guard {
     /// or while its [`Owner`](crate::Owner) has other guards on the lock. The guard is then dropped.
     ///
     /// # Cancel safety
-    /// Cancelling releases the lock, like dropping the guard.
+    /// Cancelling is like dropping the guard: it releases the lock, once `hold_at_least` has passed.
     pub async fn detach(mut self, ttl: Duration) -> Result<Handle> {
         let (engine, lease) = (self.engine.clone(), self.lease.clone());
         check_ttl(ttl, &engine.nodes.settings.drift)?;
         self.left()?;
         engine.enter()?;
-        let detached = lease.detach(&engine, ttl).await?;
+        let mut detached = lease.detach(&engine, ttl).await?;
         if let Some(release) = self.leave() {
             match lease.confirm(&engine, release).await {
                 // The nodes are sent the release when they return.
                 Ok(()) | Err(Error::NoQuorum { .. }) => {}
-                Err(error) => return Err(error),
+                Err(error) => {
+                    if matches!(error, Error::Lost { reason: Loss::Broken | Loss::HeldTooLong, .. })
+                    {
+                        detached.linger_until = Moment::ORIGIN;
+                    }
+                    return Err(error);
+                }
             }
         }
         Ok(detached.keep())

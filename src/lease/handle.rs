@@ -39,6 +39,9 @@ pub(super) struct Contents {
     pub id: String,
     #[serde(rename = "h")]
     pub holder: String,
+    /// For each key, the id of the token that was detached. No guard holds those any more.
+    #[serde(rename = "o")]
+    pub predecessors: Vec<String>,
     /// When it expires, in Unix milliseconds on the nodes' clocks.
     #[serde(rename = "e")]
     pub ends: u64,
@@ -106,7 +109,10 @@ impl Contents {
             Kind::Permit(size, slot) => names.len() == 1 && slot < size && size <= MAX_PERMITS,
             _ => true,
         };
+        let keys = names.len() + usize::from(matches!(self.kind, Kind::Permit(..)));
         slot_exists
+            && self.predecessors.len() == keys
+            && self.predecessors.iter().all(|id| TokenId::parse(id).is_some())
             && (1..=MAX_NAMES).contains(&names.len())
             && names.is_sorted_by(|a, b| a < b)
             && TokenId::parse(&self.id).is_some_and(|id| id.origin == Origin::Detached)
@@ -195,7 +201,11 @@ mod tests {
         };
         let names: BTreeSet<String> = (0..count).map(|_| any_text(rng)).collect();
         let id = TokenId::new(Origin::Detached, rng.random(), rng.random());
+        let keys = names.len() + usize::from(matches!(kind, Kind::Permit(..)));
+        let predecessor = |_| TokenId::new(Origin::Acquired, rng.random(), rng.random());
+        let predecessors = (0..keys).map(predecessor).map(|id| id.encode(&mut [0; 32]).into());
         Handle(Box::new(Contents {
+            predecessors: predecessors.collect(),
             prefix: any_text(rng),
             resources: names.into_iter().collect(),
             kind,
@@ -228,7 +238,9 @@ mod tests {
 
     #[test]
     fn a_handle_that_detach_could_not_have_made_is_refused() {
-        let changes: [fn(&mut Contents); 4] = [
+        let changes: [fn(&mut Contents); 6] = [
+            |contents| contents.predecessors.clear(),
+            |contents| contents.predecessors[0].clear(),
             |contents| contents.resources.clear(),
             |contents| contents.resources = vec!["a".into(), "a".into()],
             |contents| contents.kind = Kind::Permit(2, 2),

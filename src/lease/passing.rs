@@ -30,7 +30,6 @@ fn read(reply: Value) -> Result<Vote, Value> {
     }
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum Way {
     Detach {
         until: Moment,
@@ -38,6 +37,8 @@ pub(super) enum Way {
     /// A yes carries the milliseconds that the handle's token has left.
     Resume {
         ttl: Duration,
+        /// The id of the token that was detached, which a node may still have.
+        predecessor: String,
     },
 }
 
@@ -65,15 +66,18 @@ impl Command for Succeed {
     }
 
     fn extra_bytes(&self) -> usize {
-        self.old.text.len()
+        match &self.way {
+            Way::Detach { .. } => self.old.text.len(),
+            Way::Resume { predecessor, .. } => self.old.text.len() + predecessor.len(),
+        }
     }
 
     fn write(&self, args: &mut Args, to: &Recipient<'_>) {
-        let ttl = match self.way {
-            Way::Detach { until } => until.since(to.settings.now()),
-            Way::Resume { ttl } => ttl,
+        args.arg(&*self.old.text).arg(&*self.new.text);
+        match &self.way {
+            Way::Detach { until } => args.arg(millis(until.since(to.settings.now()))),
+            Way::Resume { ttl, predecessor } => args.arg(millis(*ttl)).arg(predecessor.as_str()),
         };
-        args.arg(&*self.old.text).arg(&*self.new.text).arg(millis(ttl));
     }
 
     fn read(&self, reply: Value, _: usize) -> Result<Vote, Value> {
@@ -84,8 +88,7 @@ impl Command for Succeed {
 /// Leaves a receipt on a handle's `used` key. A yes means that the node has no other.
 #[derive(Clone)]
 pub(super) struct Spend {
-    pub key: Key,
-    pub receipt: Box<str>,
+    pub receipt: Arc<Token>,
     pub ttl: Duration,
 }
 
@@ -95,11 +98,15 @@ impl Command for Spend {
     }
 
     fn keys(&self) -> &[Key] {
-        std::slice::from_ref(&self.key)
+        std::slice::from_ref(&self.receipt.key)
+    }
+
+    fn token(&self) -> Option<(&Token, Effect)> {
+        Some((&self.receipt, Effect::Puts))
     }
 
     fn write(&self, args: &mut Args, _: &Recipient<'_>) {
-        args.arg(&*self.receipt).arg(millis(self.ttl));
+        args.arg(&*self.receipt.text).arg(millis(self.ttl));
     }
 
     fn read(&self, reply: Value, _: usize) -> Result<Vote, Value> {

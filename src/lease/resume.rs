@@ -3,18 +3,19 @@
 //! Exclusion rests on the first round alone: a node takes the new token only if the handle's is there
 //! and no other is in the way. The second round leaves a receipt, and a node says yes to one receipt
 //! at most. That makes one caller succeed even among readers, and keeps the handle used although a
-//! repair may copy its token back from a node that missed the release.
+//! repair may copy its token back from a node that missed the release. Only a caller whose receipt has
+//! won releases the handle's token, so one that fails earlier can leave the handle as it was.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::attempt::Attempt;
 use super::engine::Engine;
 use super::guard::Guard;
 use super::handle::Handle;
-use super::held::{Leases, Part};
+use super::held::{Lease, Leases, Part};
 use super::id::{Origin, TokenId};
 use super::passing::{Spend, Succeed, Way};
 use super::request::Request;
@@ -27,7 +28,7 @@ use crate::round::{Blocker, Outcome, Token};
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
 
-/// How long a receipt outlasts the handle's token.
+/// How long a receipt outlasts the handle's token. It must be well above [`OVERDUE`].
 const RECEIPT_MARGIN: Duration = Duration::from_secs(60);
 /// How far past its end a handle is refused whatever the nodes have. A node that got the token late
 /// keeps it late, and a repair can make that a majority. This leaves room for clocks that differ.
@@ -82,8 +83,10 @@ impl<'a> Resumption<'a> {
         let won = Attempt { nodes, parts: SmallVec::new(), valid_until, turn };
         let mut heir = Heir { won, old: Vec::new(), life: Duration::ZERO };
 
-        let (way, mut rounds) = (Way::Resume { ttl: terms.ttl.max(terms.at_least) }, Vec::new());
-        for (key, mode) in self.handle.keys(&nodes.names)? {
+        let (ttl, mut rounds) = (terms.ttl.max(terms.at_least), Vec::new());
+        let keys = self.handle.keys(&nodes.names)?;
+        for ((key, mode), predecessor) in keys.into_iter().zip(&contents.predecessors) {
+            let way = Way::Resume { ttl, predecessor: predecessor.clone() };
             let pass = leases.acquiring.enter(&key).await;
             let text = nodes.names.text(mode, Form::Token, &contents.id, &contents.holder);
             let old = Token::found_on(nodes.all(), key.clone(), text);
@@ -108,7 +111,8 @@ impl<'a> Resumption<'a> {
     fn judge(&self, view: &View, Outcome { verdict, votes }: Outcome) -> Result<Duration> {
         let nodes = &self.leases().nodes;
         let lacking = votes.tally.no.len() - votes.blockers.len();
-        if votes.blockers.contains(&Blocker::Spent) {
+        // A receipt that a majority lacks has not won, and may be one that is being withdrawn.
+        if verdict != Verdict::Won && votes.blockers.contains(&Blocker::Spent) {
             Err(self.lost(Loss::Resumed))
         } else if votes.blockers.contains(&Blocker::Broken) {
             Err(self.lost(Loss::Broken))
@@ -127,21 +131,44 @@ impl<'a> Resumption<'a> {
     }
 
     /// Makes `heir` a lease, and uses the handle up. `None` if a recovery may have missed the new
-    /// tokens, which leaves the handle as it was.
+    /// tokens. That leaves the handle as it was, and so does any error but [`Error::Lost`].
     pub async fn commit(&self, heir: Heir<'_>) -> Result<Option<Guard>> {
         let (nodes, terms) = (&self.leases().nodes, &self.request.terms);
         let Some(guard) = Guard::new(self.engine.clone(), heir.won, terms) else { return Ok(None) };
-        let spend = Spend {
-            key: self.handle.own_key(&nodes.names, "used"),
-            receipt: nodes.names.tombstone(&format!("{:032x}", nodes.settings.env.random())),
-            ttl: nodes.settings.drift.ttl_for(heir.life + RECEIPT_MARGIN),
-        };
-        // All of this is queued before the first wait, so that cancelling leaves no token behind.
-        let mut view = nodes.view();
-        let mut round = nodes.send(&view, spend.clone(), view.voters());
-        let mut others = vec![nodes.list_lingering(&spend.key, spend.ttl)];
+        let undelivered = Undelivered(Some(guard.lease().clone()));
+        let view = self.leave_receipt(heir.life + RECEIPT_MARGIN).await?;
+        // These are queued before the next wait, so that cancelling leaves no token behind.
         let old = heir.old.into_iter().map(|token| Part { token, ticket: None });
-        others.extend(old.map(|part| part.let_go(nodes, &view, None)));
+        let releases: Vec<_> = old.map(|part| part.let_go(nodes, &view, None)).collect();
+        for round in releases {
+            round.verdict().await;
+        }
+        if let Some(reason) = guard.loss() {
+            return Err(self.lost(reason));
+        }
+        undelivered.deliver();
+        Ok(Some(guard))
+    }
+
+    /// Leaves this caller's receipt on a majority for `life`, and gives the view in which it won.
+    /// Failing or cancelling withdraws the receipt.
+    async fn leave_receipt(&self, life: Duration) -> Result<Arc<View>> {
+        let nodes = &self.leases().nodes;
+        let (mut view, ttl) = (nodes.view(), nodes.settings.drift.ttl_for(life));
+        let key = self.handle.own_key(&nodes.names, "used");
+        let text = nodes.names.tombstone(&format!("{:032x}", nodes.settings.env.random()));
+        let receipt = view.new_token(key, text);
+        // It may be sent several times, and even a node that says no keeps it.
+        receipt.grant();
+        let mut pending = Attempt {
+            nodes,
+            parts: smallvec![Part { token: receipt.clone(), ticket: None }],
+            valid_until: Moment::ORIGIN,
+            turn: Turn::default(),
+        };
+        let spend = Spend { receipt, ttl };
+        let mut round = nodes.send(&view, spend.clone(), view.voters());
+        nodes.list_lingering(&spend.receipt.key, ttl).verdict().await;
 
         let mut retry = nodes.retry(nodes.now() + nodes.settings.outage_timeout.max(BRIEFLY));
         loop {
@@ -154,9 +181,29 @@ impl<'a> Resumption<'a> {
             view = nodes.majority(retry.deadline).await?;
             round = nodes.send(&view, spend.clone(), view.voters());
         }
-        for round in others {
-            round.verdict().await;
+        // A caller that has stalled may have won only because another's receipt has expired.
+        if self.has_ended(&view, OVERDUE) {
+            return Err(self.lost(Loss::Expired));
         }
-        guard.loss().map_or(Ok(Some(guard)), |reason| Err(self.lost(reason)))
+        pending.parts.clear();
+        Ok(view)
+    }
+}
+
+/// A lease whose guard the caller does not have yet. Dropping this before the guard waives
+/// `hold_at_least`, which would keep the lock for a job that never began.
+struct Undelivered(Option<Arc<Lease>>);
+
+impl Undelivered {
+    fn deliver(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Undelivered {
+    fn drop(&mut self) {
+        if let Some(lease) = &self.0 {
+            lease.state.lock().linger_until = Moment::ORIGIN;
+        }
     }
 }

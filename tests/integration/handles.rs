@@ -1,5 +1,10 @@
 //! Passing a lock to another process: `detach` and `resume`.
 
+use std::fmt::Debug;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures::FutureExt;
 use futures::future::join_all;
 use redlock::{Error, Guard, Handle, Loss, Redlock, Result};
@@ -13,7 +18,7 @@ async fn detached(guard: Guard) -> Handle {
 }
 
 #[track_caller]
-fn assert_lost<T: std::fmt::Debug>(result: Result<T>, expected: Loss) {
+fn assert_lost<T: Debug>(result: Result<T>, expected: Loss) {
     assert_error!(result, Error::Lost { reason, .. } if *reason == expected);
 }
 
@@ -116,14 +121,127 @@ async fn an_expired_broken_or_used_handle_is_lost_and_touches_no_successor() {
     }
 }
 
+/// A reader's handle in the format that docs/keys.md gives, whose token `nodes` have for an hour.
+fn handle_that_ends(nodes: &Nodes, end: SystemTime) -> Handle {
+    let (id, before) = ("D1a2b3c4d5e600000000000000000001", "A1a2b3c4d5e600000000000000000002");
+    on_all(nodes, &["SET", "a", &format!("rlk1:0:r:{id}:7@web-1/"), "EX", "3600"]);
+    let end = end.duration_since(UNIX_EPOCH).unwrap().as_millis();
+    let json = format!(
+        r#"{{"p":"","r":["a"],"k":"r","i":"{id}","h":"7@web-1/","o":["{before}"],"e":{end}}}"#
+    );
+    let sum = crc16::State::<crc16::XMODEM>::calculate(json.as_bytes()).to_be_bytes();
+    format!("rlh1.{}", URL_SAFE_NO_PAD.encode([json.as_bytes(), &sum].concat())).parse().unwrap()
+}
+
+/// Runs `call` until one of its requests makes `reached` true, and stops it before the replies.
+async fn run_until<F: Future<Output: Debug> + Unpin>(
+    call: &mut F,
+    links: &Links,
+    reached: impl Fn() -> bool,
+) {
+    eventually("the call gets that far", async || {
+        links.cut(Direction::Replies);
+        let reached = reached();
+        if !reached && let Some(result) = (&mut *call).now_or_never() {
+            panic!("it ended early: {result:?}");
+        }
+        links.heal();
+        reached
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_handle_is_refused_after_its_end_whatever_the_nodes_have() {
-    // In the format that docs/keys.md gives. Its end is in 2001.
-    const HANDLE: &str = "rlh1.eyJwIjoiIiwiciI6WyJhIl0sImsiOiJ4IiwiaSI6IkQxYTJiM2M0ZDVlNjAwMDAwMDAwMDAwMDAwMDAwMDAxIiwiaCI6IjdAd2ViLTEvIiwiZSI6MTAwMDAwMDAwMDAwMH0QAQ";
-    const TOKEN: &str = "rlk1:0:x:D1a2b3c4d5e600000000000000000001:7@web-1/";
     let (nodes, redlock) = deployment(1).await;
-    on_all(&nodes, &["SET", "a", TOKEN, "EX", "3600"]);
-    assert_lost(redlock.resume(&HANDLE.parse().unwrap(), HOUR).await, Loss::Expired);
+    let handle = handle_that_ends(&nodes, SystemTime::now() - 6 * SECOND);
+    assert_lost(redlock.resume(&handle, HOUR).await, Loss::Expired);
+}
+
+#[tokio::test]
+async fn a_caller_that_stalls_past_the_handles_end_does_not_trust_its_receipt() {
+    let nodes = founded(1).await;
+    let (far, links) = distant(&nodes).await;
+    // It is refused in two seconds.
+    let handle = handle_that_ends(&nodes, SystemTime::now() - 3 * SECOND);
+    let overdue = tokio::time::sleep(2 * SECOND + ms(300));
+    let mut call = far.resume(&handle, HOUR).into_future();
+    run_until(&mut call, &links, || copies(&nodes, "__redlock:set:a") > 0).await;
+    overdue.await;
+    assert_lost(within(PATIENCE, call).await, Loss::Expired);
+}
+
+#[tokio::test]
+async fn a_resume_that_fails_at_its_receipt_leaves_the_handle_whole() {
+    let (nodes, redlock) = deployment(1).await;
+    let handle = detached(ok(redlock.lock("a", HOUR)).await).await;
+    let links = Links::to(&nodes);
+    let far = connect(fresh().outage_timeout(SECOND), links.urls()).await;
+    let mut call = far.resume(&handle, HOUR).hold_at_least(HOUR).into_future();
+    run_until(&mut call, &links, || copies(&nodes, "__redlock:set:a") > 0).await;
+    // Replies come in order, so after this one the call has that for its new token.
+    drop(ok(far.lock("b", HOUR)).await);
+    links.cut(Direction::Replies);
+    assert_error!(within(PATIENCE, call).await, Error::NoQuorum { .. });
+    links.heal();
+    ok(ok(far.resume(&handle, HOUR)).await.release()).await;
+    until_gone(&nodes, "a").await;
+}
+
+#[tokio::test]
+async fn hold_at_least_binds_only_a_resume_that_gives_a_guard() {
+    let (nodes, redlock) = deployment(1).await;
+    let (far, links) = distant(&nodes).await;
+    let handle = detached(ok(redlock.lock("a", HOUR)).await).await;
+    let resume = |handle| far.resume(handle, HOUR).hold_at_least(HOUR).into_future();
+    let is_resumed = || value(&nodes[0], "a").is_some_and(|token| token.contains(":x:C"));
+    run_until(&mut resume(&handle), &links, is_resumed).await;
+    until_gone(&nodes, "a").await;
+
+    let handle = detached(ok(redlock.lock("a", HOUR)).await).await;
+    ok(ok(resume(&handle)).await.release()).await;
+    assert!(time_left(&nodes[0], "a") > HOUR / 2);
+}
+
+#[tokio::test]
+async fn hold_at_least_does_not_bind_a_cancelled_reentry() {
+    let nodes = founded(1).await;
+    let (far, links) = distant(&nodes).await;
+    let owner = far.owner();
+    let outer = ok(owner.lock("a", HOUR)).await;
+    let mut inner = owner.lock("a", HOUR).hold_at_least(4 * HOUR).into_future();
+    run_until(&mut inner, &links, || time_left(&nodes[0], "a") > 2 * HOUR).await;
+    drop(inner);
+    ok(outer.release()).await;
+    until_gone(&nodes, "a").await;
+}
+
+#[tokio::test]
+async fn a_cancelled_detach_keeps_to_hold_at_least() {
+    let nodes = founded(1).await;
+    let (far, links) = distant(&nodes).await;
+    let guard = ok(far.lock("a", HOUR).hold_at_least(HOUR)).await;
+    let is_detached = || value(&nodes[0], "a").is_some_and(|token| token.contains(":x:D"));
+    run_until(&mut Box::pin(guard.detach(4 * HOUR)), &links, is_detached).await;
+    eventually("it is cut short", async || time_left(&nodes[0], "a") < 2 * HOUR).await;
+    assert!(time_left(&nodes[0], "a") > HOUR / 2);
+}
+
+#[tokio::test]
+async fn a_missed_release_of_the_detached_lease_does_not_block_its_handle() {
+    let (nodes, redlock) = deployment(3).await;
+    let (first, links) = linked(&nodes).await;
+    let guard = ok(first.lock_all(["a", "b"], HOUR)).await;
+    until_everywhere(&nodes, "a").await;
+    until_everywhere(&nodes, "b").await;
+    links.reach_only(&[0, 1]);
+    let handle = detached(guard).await;
+    links.sever();
+    nodes[1].restart();
+    eventually("the node is in", async || is_in(&nodes[1])).await;
+    assert_eq!(copies(&nodes[1..2], "__redlock:set:b"), 1, "the repair copies both tokens");
+    let guard = ok(redlock.resume(&handle, HOUR)).await;
+    ok(guard.fencing_token()).await;
 }
 
 #[tokio::test]
@@ -291,8 +409,8 @@ async fn a_cancelled_detach_releases_the_lock() {
 async fn a_cancelled_resume_leaves_the_handle_whole_or_the_resource_free() {
     let (nodes, redlock) = deployment(3).await;
     let (far, _links) = distant(&nodes).await;
-    // Each of its three rounds takes 5 ms.
-    for after in (0..24).step_by(2) {
+    // Each of its four rounds takes 5 ms.
+    for after in (0..30).step_by(2) {
         let handle = detached(ok(redlock.lock("a", HOUR)).await).await;
         drop(tokio::time::timeout(ms(after), far.resume(&handle, HOUR)).await);
         far.shutdown().await;
