@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::line::{Lines, Move, Place};
+use super::line::{Lines, Move, Outlook, Place};
 use super::obstacle::{Obstacle, held, positions};
 use super::queue::Leader;
 use crate::error::{Error, Result};
@@ -51,7 +51,13 @@ pub(crate) async fn obtain<'a>(
                 }
             }
             Ok(Move::Inherit) => {
-                if let Some(won) = beside(&mut watch, inherit(leases, request, &place)).await {
+                // The offers may have gone meanwhile. One that is the first by now must then lead,
+                // since nobody else would get any from the nodes.
+                let outlook = place.outlook();
+                if !outlook.offers.is_empty()
+                    && let Some(won) =
+                        beside(&mut watch, inherit(leases, request, &place, outlook)).await
+                {
                     place.inherited = true;
                     break won;
                 }
@@ -111,7 +117,7 @@ async fn lead<'a>(
     }
     let inherited = async {
         loop {
-            if let Some(won) = inherit(leases, request, place).await {
+            if let Some(won) = inherit(leases, request, place, place.outlook()).await {
                 return won;
             }
         }
@@ -131,11 +137,8 @@ async fn inherit<'a>(
     leases: &'a Leases,
     request: &Request,
     place: &Place<'_>,
+    outlook: Outlook,
 ) -> Option<Attempt<'a>> {
-    let outlook = place.outlook();
-    if outlook.offers.is_empty() && !outlook.is_first {
-        return None;
-    }
     tokio::select! {
         biased;
         won = leases.succeed(&outlook.offers, request), if !outlook.offers.is_empty() => won,
