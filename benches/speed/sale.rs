@@ -24,6 +24,8 @@ use crate::measure::{RUN, TTL, client, on_runtime, spread, table};
 pub const SELLER: &str = "--seller";
 const PROCESSES: usize = 4;
 const TASKS: usize = 64;
+/// Sales count only after this. Until the tasks have gathered at the hottest item, any lock looks fast.
+const WARM_UP: Duration = Duration::from_millis(500);
 const STOCK: u64 = 1 << 40;
 
 /// What keeps the sales of one item apart.
@@ -97,7 +99,8 @@ pub fn seller(urls: &[String]) {
             };
             let zipf = WeightedIndex::new((1..=items).map(|rank| 1.0 / rank as f64)).unwrap();
             let shared = Arc::new((lock, zipf, AtomicU64::new(0), AtomicU64::new(0)));
-            let end = Instant::now() + RUN;
+            let start = Instant::now() + WARM_UP;
+            let end = start + RUN;
             let task = |_| {
                 let (shared, mut store) = (shared.clone(), store.clone());
                 async move {
@@ -105,7 +108,10 @@ pub fn seller(urls: &[String]) {
                     while let Some(left) = end.checked_duration_since(Instant::now()) {
                         let item = zipf.sample(&mut rand::rng());
                         if lock.sell(&mut store, item, left).await.is_some() {
-                            in_time.fetch_add(u64::from(Instant::now() <= end), Relaxed);
+                            in_time.fetch_add(
+                                u64::from((start..=end).contains(&Instant::now())),
+                                Relaxed,
+                            );
                             all.fetch_add(1, Relaxed);
                         }
                     }

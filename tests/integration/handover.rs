@@ -127,7 +127,7 @@ async fn a_fencing_token_takes_one_round() {
     assert!(scripts(&nodes[0]) < 75, "{} scripts for 50 tokens", scripts(&nodes[0]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn permits_pass_on_with_their_slots() {
     let (nodes, redlock) = deployment(1).await;
     on_all(&nodes, &["CONFIG", "RESETSTAT"]);

@@ -120,7 +120,7 @@ async fn a_client_that_locks_again_in_a_tight_loop_starves_nobody() {
 }
 
 #[tokio::test]
-async fn ten_thousand_waiting_tasks_cost_the_nodes_what_one_does_and_never_wake() {
+async fn ten_thousand_waiting_tasks_cost_the_nodes_what_one_does_and_seldom_wake() {
     let (nodes, holder) = deployment(3).await;
     let _guard = ok(holder.lock("r", HOUR)).await;
     let redlock = client(&nodes).await;
@@ -140,7 +140,9 @@ async fn ten_thousand_waiting_tasks_cost_the_nodes_what_one_does_and_never_wake(
     let most = 10 + start.elapsed().as_secs() as usize * 2;
     assert!(scripts(&nodes[0]) <= most, "{} scripts", scripts(&nodes[0]));
     assert!(calls(&nodes[0], "set") <= most);
-    assert!((10_000..10_000 + 20 * most).contains(&polls.get()), "{polls:?} polls");
+    // Each looks whether it waits for itself after 1 s, 3 s, 7 s and so on.
+    let each = 1 + (start.elapsed().as_secs() + 1).ilog2() as usize;
+    assert!((10_000..10_000 * each + 20 * most).contains(&polls.get()), "{polls:?} polls");
 }
 
 #[tokio::test]
