@@ -193,27 +193,34 @@ pub fn permits() {
     });
 }
 
-/// One task takes and returns the only free permit, while the others are renewed or are not.
+/// One task takes and returns the only free permit, while the others are left alone or all renewed once.
 pub fn last_permit() {
     on_runtime(async {
-        table("permits | the others' TTL | grants /s | p50 | p99 | longest");
-        for (permits, ttl) in [(1_000, TTL), (10_000, TTL), (10_000, 60 * TTL)] {
+        table("permits | the others | grants /s | p50 | p99 | longest");
+        for permits in [1_000, 10_000] {
             let nodes = Nodes::start(5);
             let semaphore = client(nodes.urls()).await.semaphore("pool", permits);
-            let others = stream::iter(1..permits).map(|_| semaphore.acquire(ttl).into_future());
-            let _others: Vec<_> = others.buffer_unordered(64).map(Result::unwrap).collect().await;
-            let (began, mut times) = (Instant::now(), Vec::new());
-            // That takes in a renewal of each, at the shorter TTL.
-            while began.elapsed() < 4 * RUN {
-                let asked = Instant::now();
-                semaphore.acquire(TTL).await.unwrap().release().await.unwrap();
-                times.push(asked.elapsed());
+            let others =
+                stream::iter(1..permits).map(|_| semaphore.acquire(60 * TTL).into_future());
+            let others: Vec<_> = others.buffer_unordered(64).map(Result::unwrap).collect().await;
+            // The first search goes through the slots. Later ones find the slot that was freed last.
+            semaphore.acquire(TTL).await.unwrap().release().await.unwrap();
+            for (what, renewed) in [("left alone", &others[..0]), ("renewed", &others[..])] {
+                let (began, mut times) = (Instant::now(), Vec::new());
+                let take_turns = async {
+                    while began.elapsed() < RUN {
+                        let asked = Instant::now();
+                        semaphore.acquire(TTL).await.unwrap().release().await.unwrap();
+                        times.push(asked.elapsed());
+                    }
+                    began.elapsed()
+                };
+                let renewals = join_all(renewed.iter().map(|permit| permit.extend(90 * TTL)));
+                let (elapsed, renewals) = tokio::join!(take_turns, renewals);
+                renewals.into_iter().for_each(Result::unwrap);
+                let longest = ms(*times.iter().max().unwrap());
+                println!("| {permits} | {what} | {} | {longest} |", Sample::new(times, elapsed));
             }
-            let longest = ms(*times.iter().max().unwrap());
-            println!(
-                "| {permits} | {ttl:?} | {} | {longest} |",
-                Sample::new(times, began.elapsed())
-            );
         }
     });
 }

@@ -72,7 +72,7 @@ impl Batch {
             shape.size.commands += 1;
             shape.size.bytes += ballot.bytes;
             shape.checked |= ballot.kind.check != Check::None;
-            shape.lively = shape.lively || ballot.kind.shared || ballot.command.token().is_some();
+            shape.lively = shape.lively || ballot.command.is_lively();
         }
         shape
     }

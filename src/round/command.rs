@@ -93,6 +93,11 @@ pub(crate) trait Command: Send + Sync + 'static {
         None
     }
 
+    /// Whether it shows that the client is in use, and so should watch the nodes closely.
+    fn is_lively(&self) -> bool {
+        self.kind().shared || self.token().is_some()
+    }
+
     /// Roughly how many bytes its arguments have, beyond the token.
     fn extra_bytes(&self) -> usize {
         0

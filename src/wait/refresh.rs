@@ -45,6 +45,11 @@ impl Command for Refresh {
         Some((&self.ticket.token, Effect::Puts))
     }
 
+    /// A client that only waits counts as idle. Its heartbeats would cost more than the wait.
+    fn is_lively(&self) -> bool {
+        false
+    }
+
     fn write(&self, args: &mut Args, _: &Recipient<'_>) {
         let Self { ticket, sign } = self;
         args.arg(&*ticket.token.text).arg(ticket.arrival).arg(millis(QUEUE_LIFE)).arg(sign);

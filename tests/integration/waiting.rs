@@ -336,6 +336,7 @@ async fn a_grant_costs_no_more_in_a_long_queue() {
         };
         let (short, long) = (cost(5).await, cost(50).await);
         assert!(long <= 2 * short, "{mode:?}: {short} commands a grant, and then {long}");
+        assert!(long <= if mode == Mode::Exclusive { 28 } else { 90 }, "{mode:?}: {long}");
     }
 }
 
