@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::iter::empty;
+use std::time::Duration;
 
 use redis::{ConnectionAddr, PushKind, RedisConnectionInfo, Value, from_redis_value_ref};
 use tokio::time::timeout;
@@ -45,6 +46,27 @@ pub(super) async fn connect(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<
     let mut greeted = dial(&endpoint.transport, &endpoint.target, at, None, greeting).await?;
     check_distance(endpoint, &mut greeted).await?;
     Ok(greeted)
+}
+
+/// Checks that a node which has been too slow answers in time again, at next to no cost to it.
+///
+/// A greeting is dear, and a server works through it even if the client has given up. Without this,
+/// a crowd that reconnects at once could keep a node too slow for ever with greetings alone.
+pub(super) async fn knock(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<(), Problem> {
+    let Endpoint { transport, target, .. } = endpoint;
+    let mut connection =
+        Connection::new(open_secure(transport, target, at).await?, &endpoint.setup);
+    let (settings, mut round_trip) = (&transport.settings, Duration::ZERO);
+    // One slow answer may be the end of a freeze. If it is an error, the greeting will say why.
+    for _ in 0..2 {
+        let (sent, ping) = (settings.now(), connection.query([("PING", &[])]));
+        let _ = timeout(2 * settings.node_timeout, ping).await.map_err(|_| Problem::Timeout)?;
+        round_trip = settings.now().since(sent);
+        if round_trip <= settings.node_timeout {
+            return Ok(());
+        }
+    }
+    Err(Problem::Distant(round_trip))
 }
 
 /// Refuses a node whose every reply would come too late. One slow greeting may be chance.

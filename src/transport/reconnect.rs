@@ -46,6 +46,9 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
             }
             let mut connecting = pin!(async {
                 let (dialled, address) = (settings.now(), endpoint.locate().await?);
+                if matches!(problem, Problem::Timeout | Problem::Distant(_)) {
+                    handshake::knock(endpoint, &address).await?;
+                }
                 Ok((handshake::connect(endpoint, &address).await?, address, dialled))
             });
             if just_broke {

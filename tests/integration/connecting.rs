@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use redlock::{Problem, Redlock};
+use redlock::{Error, Problem, Redlock};
 use redlock_harness::{Nodes, Port, Server, eventually_blocking};
 
 use crate::support::*;
@@ -176,4 +176,23 @@ mod names {
         *network.slept.lock() = 300 * SECOND;
         let _guard = ok(redlock.try_lock("r", HOUR)).await;
     }
+}
+
+#[tokio::test]
+async fn a_node_that_is_too_slow_is_not_buried_in_greetings() {
+    let nodes = Nodes::start(1);
+    nodes[0].freeze();
+    let redlock = fresh().node_timeout(ms(50)).build(nodes.urls()).unwrap();
+    let began = std::time::Instant::now();
+    while began.elapsed() < 2 * SECOND {
+        assert_error!(redlock.try_lock("r", HOUR).await, Error::NoQuorum { .. });
+    }
+    nodes[0].thaw();
+    until_voting(&redlock, 1).await;
+    let stats: String = nodes[0].run(&["INFO", "commandstats"]);
+    let calls = |command: &str| -> u32 {
+        let counts = stats.split_once(&format!("cmdstat_{command}:calls="));
+        counts.map_or(0, |(_, rest)| rest.split_once(',').unwrap().0.parse().unwrap())
+    };
+    assert!(calls("hello") < calls("ping"), "{stats}");
 }
