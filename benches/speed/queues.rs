@@ -200,9 +200,15 @@ pub fn last_permit() {
         for permits in [1_000, 10_000] {
             let nodes = Nodes::start(5);
             let semaphore = client(nodes.urls()).await.semaphore("pool", permits);
-            let others =
-                stream::iter(1..permits).map(|_| semaphore.acquire(60 * TTL).into_future());
-            let others: Vec<_> = others.buffer_unordered(64).map(Result::unwrap).collect().await;
+            // The last ones are taken one by one, since rivals for them each search far.
+            let mut others = Vec::new();
+            for (count, at_once) in [(permits - 500, 64), (499, 1)] {
+                let more =
+                    stream::iter(0..count).map(|_| semaphore.acquire(60 * TTL).into_future());
+                others.extend(
+                    more.buffer_unordered(at_once).map(Result::unwrap).collect::<Vec<_>>().await,
+                );
+            }
             // The first search goes through the slots. Later ones find the slot that was freed last.
             semaphore.acquire(TTL).await.unwrap().release().await.unwrap();
             for (what, renewed) in [("left alone", &others[..0]), ("renewed", &others[..])] {
