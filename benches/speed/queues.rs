@@ -9,7 +9,9 @@ use redlock_harness::{Nodes, Server};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::measure::{RUN, Sample, TTL, client, commands, ms, on_runtime, repeat, spread, table};
+use crate::measure::{
+    RUN, Sample, TTL, client, commands, ms, on_runtime, repeat, spread, table, until_voting,
+};
 
 const MODES: [(&str, Mode); 3] =
     [("writers", Mode::Exclusive), ("readers", Mode::Read), ("permits of 4", Mode::Permit(4))];
@@ -30,10 +32,12 @@ async fn block(redlock: &Redlock, name: &str, mode: Mode) -> Vec<Guard> {
     }
 }
 
-/// `count` clients that have each taken a lock before.
+/// `count` clients that have each taken a lock before. They share the nodes' cores, where a burst from
+/// all of them would pass for a silent node, so their node timeout is long.
 async fn used_clients(nodes: &Nodes, count: usize) -> Vec<Redlock> {
     let used = async |number: usize| {
-        let redlock = client(nodes.urls()).await;
+        let redlock = Redlock::builder().node_timeout(TTL).build(nodes.urls()).unwrap();
+        until_voting(&redlock, nodes.len()).await;
         take(&redlock, &format!("first:{number}"), Mode::Exclusive).await.release().await.unwrap();
         redlock
     };
