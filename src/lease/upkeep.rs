@@ -143,7 +143,10 @@ impl Leases {
             let view = self.nodes.view();
             for part in &lease.parts {
                 part.leave_queue(&self.nodes, &view);
-                lease.fill_in(self, &view, part);
+                // A round may be about to report the lease lost. Its key must then stay free.
+                if (view.voters() - part.token.denying()).len() >= view.majority() {
+                    lease.fill_in(self, &view, part);
+                }
             }
         }
         if let Some(ttl) = ttl {

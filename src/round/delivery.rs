@@ -74,6 +74,8 @@ pub(super) struct Delivery {
     sent: NodeSet,
     /// The nodes whose last answer was that they have it.
     holding: NodeSet,
+    /// The nodes that have ever said that it is gone.
+    denying: NodeSet,
 }
 
 impl Delivery {
@@ -92,6 +94,10 @@ impl Delivery {
 
     pub fn holding(&self) -> NodeSet {
         self.holding
+    }
+
+    pub fn denying(&self) -> NodeSet {
+        self.denying - self.holding
     }
 
     pub fn dispatch(&mut self, node: usize, effect: Effect, undisturbed: bool) -> Dispatch {
@@ -121,6 +127,9 @@ impl Delivery {
             (_, Fate::Yes) => (self.sent, self.holding) = (self.sent | only, self.holding | only),
             // Until the grant each node is asked once, so nothing else can have put it there.
             (Effect::Puts, Fate::No) if !self.granted => self.sent = self.sent - only,
+            (Effect::Keeps, Fate::No) => {
+                (self.holding, self.denying) = (self.holding - only, self.denying | only);
+            }
             (_, Fate::No) => self.holding = self.holding - only,
             _ => {}
         }

@@ -35,6 +35,11 @@ impl Token {
         self.delivery.lock().holding()
     }
 
+    /// The nodes that have said that it is gone, and have not got it since.
+    pub fn denying(&self) -> NodeSet {
+        self.delivery.lock().denying()
+    }
+
     /// Says that a majority accepted it.
     pub fn grant(&self) {
         self.delivery.lock().grant();
