@@ -43,6 +43,7 @@ pub(super) enum Cue {
     Redeploy(usize),
     GoOnResizing,
     SplitOffSpares,
+    AllClocksBack,
     /// It holds up nothing, and so does not put off the calm.
     WatchRecovery,
     Heal(u64),
@@ -256,6 +257,7 @@ impl Director {
             Cue::Redeploy(client) => self.redeploy(client),
             Cue::GoOnResizing => self.go_on_resizing(),
             Cue::SplitOffSpares => self.split_off_spares(None),
+            Cue::AllClocksBack => self.set_all_clocks_back(),
             Cue::WatchRecovery => self.keep_watching_recovery(),
             Cue::Heal(id) => self.stage.note(What::Healed(id)),
         }

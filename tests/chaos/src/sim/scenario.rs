@@ -91,12 +91,14 @@ impl Scenario {
         let mut scenario = Self::stormy(seed, premise, dice);
         if premise == Premise::Failover {
             super::failover::adapt(&mut scenario);
-        } else if premise == Premise::MajorityLoss && dice.random_ratio(1, 10) {
+        } else if premise.loses_majorities() && dice.random_ratio(1, 10) {
             scenario.await_a_power_cut(dice);
         } else if premise == Premise::MajorityLoss && dice.random_ratio(5, 6) {
             scenario.slow_down(dice);
         } else if premise == Premise::Kept && scenario.kinds.contains(&Kind::Resize) {
             scenario.single_out_resizes(dice);
+        } else if premise == Premise::Kept && scenario.nodes == 3 && dice.random_ratio(1, 12) {
+            scenario.await_a_pivot(dice);
         }
         scenario
     }
@@ -267,6 +269,25 @@ impl Scenario {
             lingering: 0.0,
         };
         (self.clients, self.longest_outage) = (2, 100);
+        if self.premise == Premise::RestartDelay {
+            self.restart_delay = ttl;
+        }
+    }
+
+    /// Keeps one resource busy with holds that outlast a repair.
+    fn await_a_pivot(&mut self, dice: &mut Dice) {
+        self.keep_one_fault(Kind::Pivot, 200);
+        let [ttl, hold, think] = [1_000, 300, 20].map(Duration::from_millis);
+        self.mix = Mix {
+            resources: 1,
+            alike: 0.0,
+            short_ttl: ttl,
+            long_ttl: ttl,
+            hold,
+            think,
+            lingering: 0.0,
+        };
+        (self.replicated, self.longest_outage, self.workers) = (true, 20, pick(dice, &[1, 3]));
     }
 
     /// Leaves one fault, which strikes `at` that time. One task a client can show two holders.

@@ -3,12 +3,13 @@
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
-use super::postpone;
+use super::{Kind, postpone};
 use crate::history::Target;
 use crate::sim::clock::Millis;
-use crate::sim::director::Director;
+use crate::sim::director::{Cue, Director};
 use crate::sim::network::Route;
 use crate::sim::premise::majority;
+use crate::sim::scenario::pick;
 
 impl Director {
     /// Holds back what is sent to the node, to the client, or both.
@@ -40,6 +41,20 @@ impl Director {
             for &node in &nodes[majority(&nodes)..] {
                 self.cut(Route { client, node }, [true; 2], until);
             }
+        }
+    }
+
+    /// Leaves the first two clients only the middle one of three nodes in common, and has that forget
+    /// a few times. Any other client can repair it.
+    pub(super) fn pivot(&mut self) {
+        let now = self.now();
+        for (client, node) in [(0, 2), (1, 0)] {
+            self.cut(Route { client, node }, [true; 2], now + 1_000);
+        }
+        for after in [250, 500, 750] {
+            let ways = [Kind::Demote, Kind::Restart, Kind::RestartFromSnapshot];
+            let way = pick(&mut self.dice, &ways);
+            self.cue(now + after, Cue::Strike(way, Route { client: 0, node: 1 }));
         }
     }
 

@@ -58,6 +58,8 @@ pub enum Kind {
     Failover,
     Cut,
     Partition,
+    /// Of three nodes, two clients share only one, which then forgets.
+    Pivot,
     Delay,
     Disconnect,
     StallClient,
@@ -139,6 +141,7 @@ impl Director {
                 self.cut(route, directions, until);
             }
             Kind::Partition => self.partition(until),
+            Kind::Pivot => self.pivot(),
             Kind::Delay => self.delay(route, until),
             Kind::Disconnect => self.disconnect(route, until),
             Kind::StallClient => self.stall(client, until),

@@ -167,7 +167,7 @@ impl Director {
         }
         // Machines can come back with the wrong time.
         if self.dice.random_ratio(1, 10) {
-            self.step_clocks_back(None, MOST_SETBACK);
+            self.set_all_clocks_back();
         }
         let ways =
             pick::<&[Kind]>(&mut self.dice, &[&[Kind::Restart], &[Kind::Flush], &Kind::WIPING]);
@@ -245,6 +245,10 @@ impl Director {
         // A founding waits for the slowest node, so only a shared time source can hurry it.
         let is_shared = !self.stage.scenario.restart_delay.is_zero() && self.dice.random();
         self.step_clocks_back((!is_shared).then_some(node), step);
+    }
+
+    pub fn set_all_clocks_back(&mut self) {
+        self.step_clocks_back(None, MOST_SETBACK);
     }
 
     /// Sets back the clock of one node, or of all. That only makes keys last longer, so it breaks no

@@ -17,15 +17,15 @@ const SILENCE: Millis = 2_600;
 impl Director {
     pub(super) fn cut_power(&mut self, route: Route) {
         let (client, now) = (route.client, self.now());
-        match self.dice.random_range(0..4) {
+        match self.dice.random_range(0..5) {
             // The rest follows when the ambush is sprung.
             0 => return self.aim_at_round(),
             1 => self.aim_at_report(),
-            2 => {
-                // Nobody is left who knows of it.
-                self.isolate(client, now + SILENCE);
-                let others = (0..self.clients.len()).filter(|&other| other != client);
-                others.for_each(|other| self.restart_client(other, now + 100));
+            2 => self.cut_off_unknown(client, now + SILENCE),
+            3 => {
+                // It is back in time, so the pause must last, even if the clocks are set back.
+                self.cut_off_unknown(client, now + 800);
+                self.cue(now + 300, Cue::AllClocksBack);
             }
             _ => {
                 self.restart_client(client, now + 100);
@@ -47,6 +47,13 @@ impl Director {
             self.stall_as(client, Stall { after_polls: 0, until, stops: Tasks::Callers });
             self.restart_every_node(client, self.now() + 15);
         }
+    }
+
+    /// Cuts a client off, and kills the others, so that nobody is left who knows of it.
+    fn cut_off_unknown(&mut self, client: usize, until: Millis) {
+        self.isolate(client, until);
+        let others = (0..self.clients.len()).filter(|&other| other != client);
+        others.for_each(|other| self.restart_client(other, self.now() + 100));
     }
 
     fn restart_every_node(&mut self, client: usize, at: Millis) {
