@@ -68,6 +68,8 @@ impl Lease {
         loop {
             let end = self.held(leases)?.0.end();
             let view = nodes.majority(retry.deadline.min(end)).await?;
+            // A recovery can outlast the lease.
+            drop(self.held(leases)?);
             let (epoch, until) = (nodes.epoch(), linger_until.max(nodes.now() + ttl));
             let failure = self.put_beside(leases, &view, &tokens, until).await?;
             {

@@ -28,8 +28,9 @@ const PAGE_BYTES: usize = 48 * 1024;
 const PAGES: usize = 4;
 /// The pauses before a node that did not take every lease is tried again.
 const RETRY: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-/// How often a client that has reported looks whether its report is still the right one.
-const VERSION_CHECK: Duration = Duration::from_millis(100);
+/// How often a client that has reported looks whether its report is still the right one. Every
+/// holder does so for each node throughout the pause.
+const VERSION_CHECK: Duration = Duration::from_millis(500);
 
 /// One key of a lease, by its position.
 type Item = (Arc<Lease>, usize);

@@ -196,14 +196,14 @@ impl Director {
         self.mark(node).is_some_and(|mark| mark.nodes != self.lists.current().len())
     }
 
-    /// Whether clients with different lists have taken seats from so many nodes that, with those that
+    /// Whether clients with other names for the nodes have taken seats from so many nodes that, with those that
     /// lost data, a majority may lack leases. The recovery that follows waits for dead clients.
     pub fn is_unseated(&self) -> bool {
         let lacks_most = |list: &[usize]| {
             let marks = list.iter().filter_map(|&node| self.mark(node));
             marks.filter(Mark::admits_a_loss).count() >= majority(list)
         };
-        self.has_namesakes() && self.lists_in_use().any(lacks_most)
+        self.naming > 0 && self.lists_in_use().any(lacks_most)
     }
 
     /// The nodes of the current list that are admitted, and to which every other gives a seat.
