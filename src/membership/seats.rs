@@ -69,20 +69,17 @@ impl View {
 
     /// The seats of `roster` that no listed node votes from, and that `node` may take.
     pub(super) fn open_seats(&self, node: usize, roster: &Roster) -> impl Iterator<Item = usize> {
+        let (seen, named_alike) = (&self.nodes[node], self.is_named_alike(roster));
         (0..roster.seats.len()).filter(move |&seat| {
+            let occupant = &roster.seats[seat];
+            let needs_it = |other: &Seen| other.is(occupant) && other.seat_in(roster).is_none();
+            let is_kept = || named_alike && self.nodes.iter().any(needs_it);
             self.nodes.iter().all(|other| other.standing != Standing::Seated(seat))
-                && self.may_unseat(&self.nodes[node], roster, &roster.seats[seat])
+                && (seen.is(occupant) || !is_kept() && self.may_unseat(seen, roster, occupant))
         })
     }
 
     fn may_unseat(&self, seen: &Seen, roster: &Roster, occupant: &Member) -> bool {
-        if seen.is(occupant) {
-            return true;
-        }
-        let needs_it = |other: &Seen| other.is(occupant) && other.seat_in(roster).is_none();
-        if self.is_named_alike(roster) && self.nodes.iter().any(needs_it) {
-            return false;
-        }
         // Under any name, a node that still has its data shows by its own mark that it was replaced.
         // A listed node that was given its seat by mistake has not replaced it.
         let is_foreign = |member: &Member| member.nonce != 0 && self.is_stranger(member);

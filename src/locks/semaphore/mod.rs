@@ -159,7 +159,7 @@ async fn take_permit(
         // The next in line need not wait while this one finds a slot.
         drop(place);
         // Most of the validity must be left for the caller.
-        let now = nodes.now();
+        let (now, deployment) = (nodes.now(), nodes.view().deployment());
         let error =
             match slots.take(request, now + won.valid_until.since(now) / 2, won.has_waited()).await
             {
@@ -173,6 +173,8 @@ async fn take_permit(
                     }
                     return Ok(Permit { guard, slot });
                 }
+                // The pause of a resize or a recovery has used up the validity.
+                Ok(_) if nodes.view().deployment() != deployment => continue,
                 Ok(_) => Error::TooSlow {
                     resource: name.to_owned(),
                     ttl: request.terms.ttl,

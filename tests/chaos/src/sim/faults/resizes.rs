@@ -104,6 +104,12 @@ impl Director {
         } else if succeeded && !resize.is_rolling_out {
             resize.is_rolling_out = true;
             self.roll_out_plan();
+        } else if self.is_recovering() && self.has_outgrown(&resize.to) && self.dice.random() {
+            // The nodes lost their data before a shrink was rolled out, and are back at the old size.
+            self.operate(&resize.from, async |redlock| {
+                let _ = redlock.ready().await;
+                Ok(())
+            });
         } else if is_rolled_out || !resize.is_rolling_out || self.dice.random_ratio(1, 40) {
             // Now and then it is too early, and must be refused.
             (resize.succeeded, resize.was_rolled_out) = (Arc::default(), is_rolled_out);
@@ -165,6 +171,12 @@ impl Director {
                 false => self.replace_client(client),
             }
         }
+    }
+
+    /// Whether most nodes of `list` are marked for a longer one, and none for `list` itself.
+    fn has_outgrown(&self, list: &[usize]) -> bool {
+        let sizes = Vec::from_iter(list.iter().filter_map(|&node| Some(self.mark(node)?.nodes)));
+        sizes.len() >= majority(list) && sizes.iter().all(|&size| size > list.len())
     }
 
     /// Whether some node of the new list is marked for its size.
