@@ -122,7 +122,12 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             // A node that has just joined has no ticket yet, and one that has left wakes nobody.
             let mut changed = pin!(nodes.changed(view));
             while !claims.suffice(view) && nodes.now() < deadline {
-                let next = claims.tend(view).await.min(deadline);
+                // Both queue for one lane, where a place that is given to either must be taken up.
+                let next = tokio::select! {
+                    biased;
+                    next = claims.tend(view) => next.min(deadline),
+                    () = &mut watch => return Ok(false),
+                };
                 tokio::select! {
                     biased;
                     () = claims.wake.notified() => {}

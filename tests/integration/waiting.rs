@@ -450,3 +450,18 @@ async fn tickets_that_a_snapshot_brings_back_delay_nobody() {
     ok(guard.release()).await;
     drop(within(SECOND + SLACK, waiter).await.unwrap());
 }
+
+#[test]
+fn a_hand_over_grants_no_key_that_holds_an_empty_string_to_a_request_in_its_batch() {
+    let node = Server::start();
+    node.run::<()>(&["MSET", "reserved", "ticket", "empty", ""]);
+    let script = include_str!("../../src/lease/lua/acquire_reserved.lua");
+    let call = |keys: &[&str], requests: &[&str]| -> Option<i64> {
+        let count = keys.len().to_string();
+        node.run(&[&["EVAL", script, &count], keys, &["own:", "tag"], requests].concat())
+    };
+    let (woken, other) = (["first", "1000", "0", "ticket"], ["second", "1000", "0", ""]);
+    assert_eq!(call(&["reserved", "empty"], &[woken, other].concat()), None);
+    assert_eq!(value(&node, "empty").as_deref(), Some(""));
+    assert_eq!(call(&["reserved"], &woken), Some(1));
+}
