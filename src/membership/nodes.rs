@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use super::calls::PROBE;
 use super::census::Memory;
 use super::enrol::Enrolments;
-use super::seen::Standing;
 use super::view::View;
 use crate::error::{Error, NodeProblem, Problem, Result};
 use crate::keys::Names;
@@ -154,7 +153,7 @@ impl Nodes {
             let patience = if recovering {
                 settings.outage_timeout.max(2 * PAUSE)
             } else if (view.connecting() | view.answering()).len() >= view.majority()
-                && !view.connecting().is_empty()
+                && view.awaits_contact()
             {
                 settings.contact_timeout()
             } else {
@@ -190,8 +189,7 @@ impl Nodes {
 
     /// Resolves once every listed node, spares too, has answered or failed for the first time.
     pub(super) async fn first_contact(&self) {
-        let connecting = Standing::Absent(Problem::Connecting);
-        self.until(|view| view.nodes.iter().all(|seen| seen.standing != connecting)).await;
+        self.until(|view| !view.awaits_contact()).await;
     }
 
     /// Like [`Self::first_contact`], but a silent minority is given only a moment.

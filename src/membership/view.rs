@@ -157,6 +157,11 @@ impl View {
         self.select(|seen| seen.standing == Standing::Absent(Problem::Connecting))
     }
 
+    /// Whether any listed node has yet to answer or fail. A spare can complete a majority of the list.
+    pub(super) fn awaits_contact(&self) -> bool {
+        self.nodes.iter().any(|seen| seen.standing == Standing::Absent(Problem::Connecting))
+    }
+
     fn all_answer(&self) -> bool {
         self.answering() == self.members
     }

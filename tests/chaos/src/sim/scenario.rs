@@ -99,6 +99,9 @@ impl Scenario {
             scenario.single_out_resizes(dice);
         } else if premise == Premise::Kept && scenario.nodes == 3 && dice.random_ratio(1, 12) {
             scenario.await_a_pivot(dice);
+        } else if scenario.kinds.contains(&Kind::Swap) && seed.is_multiple_of(16) {
+            scenario.keep_one_fault(Kind::Relapse, 200);
+            (scenario.storm, scenario.longest_fault) = (1_600, 100);
         }
         scenario
     }

@@ -73,6 +73,8 @@ pub enum Kind {
     Forget,
     Swap,
     StaleList,
+    /// Several swaps, after which a client gets an earlier list.
+    Relapse,
     ShortList,
     Rename,
     Break,
@@ -161,6 +163,7 @@ impl Director {
             Kind::Forget => self.forget_awaited(),
             Kind::Swap => self.swap(client),
             Kind::StaleList => self.give_stale_list(client),
+            Kind::Relapse => self.relapse(route),
             Kind::ShortList => self.give_short_list(client),
             Kind::Rename => self.rename(client),
             Kind::Break => self.break_lock(),

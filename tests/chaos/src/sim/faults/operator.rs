@@ -12,6 +12,7 @@ use crate::history::{Target, What};
 use crate::sim::clock::Millis;
 use crate::sim::director::{Cue, Director};
 use crate::sim::marks::tokens;
+use crate::sim::premise::Premise;
 use crate::sim::process::Process;
 use crate::sim::scenario::{MOST_NODES, pick};
 use crate::workload::{POOL, RESOURCES, in_team};
@@ -120,6 +121,8 @@ impl Director {
 
         let was_forced = Arc::new(AtomicBool::new(false));
         let forced = was_forced.clone();
+        // After a clock has jumped, a dead client can be waited for all day.
+        let may_fail = self.stage.scenario.premise == Premise::BrokenClocks;
         self.operate(&list, async move |redlock| {
             let attempt = async || match redlock.reset().await {
                 Err(Error::WouldStrand { .. }) => {
@@ -137,7 +140,10 @@ impl Director {
             if let Err(Error::NoQuorum { .. }) = reset {
                 reset = attempt().await;
             }
-            reset.map_err(|error| format!("reset: {error}"))
+            match reset {
+                Err(Error::NoQuorum { .. }) if may_fail => Ok(()),
+                other => other.map_err(|error| format!("reset: {error}")),
+            }
         });
         self.operator.reset = Some(Reset { list, locks, was_forced });
         self.lasts("reset", Target::Client(self.clients.len()), self.now());

@@ -173,10 +173,9 @@ impl Director {
         }
     }
 
-    /// Whether most nodes of `list` are marked for a longer one, and none for `list` itself.
+    /// Whether a node of `list` is marked for a longer one.
     fn has_outgrown(&self, list: &[usize]) -> bool {
-        let sizes = Vec::from_iter(list.iter().filter_map(|&node| Some(self.mark(node)?.nodes)));
-        sizes.len() >= majority(list) && sizes.iter().all(|&size| size > list.len())
+        list.iter().filter_map(|&node| self.mark(node)).any(|mark| mark.nodes > list.len())
     }
 
     /// Whether some node of the new list is marked for its size.

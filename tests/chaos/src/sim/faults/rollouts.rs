@@ -3,8 +3,10 @@
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use super::Kind;
 use crate::history::Target;
 use crate::sim::director::{Cue, Director};
+use crate::sim::network::Route;
 
 impl Director {
     /// Replaces one node with a spare, beginning with the list of `client`.
@@ -38,6 +40,12 @@ impl Director {
     pub(super) fn give_stale_list(&mut self, client: usize) {
         if let Some(list) = self.lists.former().choose(&mut self.dice).cloned() {
             self.misconfigure("stale list", client, list);
+        }
+    }
+
+    pub(super) fn relapse(&mut self, route: Route) {
+        for (step, kind) in (0..).zip([Kind::Swap, Kind::Swap, Kind::Swap, Kind::StaleList]) {
+            self.cue(self.now() + 200 * step, Cue::Strike(kind, route));
         }
     }
 
