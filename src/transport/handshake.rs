@@ -103,6 +103,19 @@ pub(super) async fn log_in(
     dial(transport, target, at, own, greeting).await
 }
 
+/// Deletes the mark of a slot that is being migrated, which still takes commands on keys that it has.
+/// If the migration is aborted, every client then sees that locks may have left.
+pub(super) async fn disown(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<(), Problem> {
+    let Endpoint { transport, target, setup, .. } = endpoint;
+    let (mut connection, _) = log_in(transport, target, at, None).await?;
+    let mark = [setup.hash_tag, &setup.watched[0]].concat();
+    let deletion = async { connection.query([("DEL", &[&mark])]).await };
+    timeout(transport.settings.node_timeout, deletion)
+        .await
+        .map_err(|_| Problem::Timeout)?
+        .map(drop)
+}
+
 /// Opens a stream, with TLS if `target` has it, and runs `greet` on it with a login.
 async fn dial<T, F: Future<Output = Result<T, Problem>>>(
     transport: &Transport,

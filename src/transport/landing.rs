@@ -109,6 +109,11 @@ impl<'a, T: Traffic> Landing<'a, T> {
             self.freshness.answered(flight.sent);
         }
         self.awaits_info &= flight.info == Info::None && !self.server.sections().is_empty();
+        // A batch that does not read the mark can be the only sign of a migration.
+        let refusals = replies.iter().filter(|reply| matches!(reply, Value::ServerError(_)));
+        if refusals.map(unexpected).any(|problem| problem == Problem::Migrating) {
+            return Err(Problem::Migrating);
+        }
         for reply in &replies[..flight.shape.vital] {
             match reply {
                 _ if is_script_missing(reply) => self.changed = true,

@@ -46,6 +46,10 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
             }
             let mut connecting = pin!(async {
                 let (dialled, address) = (settings.now(), endpoint.locate().await?);
+                if problem == Problem::Migrating && !settings.read_only {
+                    // If this fails, the greeting says why.
+                    let _ = handshake::disown(endpoint, &address).await;
+                }
                 if matches!(problem, Problem::Timeout | Problem::Distant(_)) {
                     handshake::knock(endpoint, &address).await?;
                 }

@@ -121,6 +121,9 @@ async fn a_migration_counts_as_forgetting_if_it_is_aborted_or_undone() {
     let migration = cluster.begin_migration(SLOTS[0], away);
     migration.move_key(&lock);
     until_state(&holder, 0, NodeState::Down).await;
+    // A client that saw nothing of the migration must not find the old mark afterwards.
+    let has_mark = || home.run::<Vec<String>>(&["KEYS", "*:mark"]).contains(&mark);
+    redlock_harness::eventually("the mark is deleted", async || !has_mark()).await;
     migration.abort();
     until_voting(&holder, 3).await;
     assert!(value(home, &mark) != before && value(home, &lock).is_some());
