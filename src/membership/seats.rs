@@ -19,10 +19,10 @@ impl View {
             // No swap is under way, so a voter's address can only have been retired by mistake.
             self.voters().iter().for_each(|node| self.retired.reinstate(&self.nodes[node].address));
         }
-        let roster = self.rosters.first().filter(|_| self.has_majority());
-        if roster.is_some_and(|roster| !self.is_named_alike(roster)) {
+        if self.rosters.first().is_some_and(|roster| !self.is_named_alike(roster)) {
             return;
         }
+        let roster = self.rosters.first().filter(|_| self.has_majority());
         let has_seat = |seen: &Seen| {
             let mut occupants = roster.iter().flat_map(|roster| &roster.seats);
             occupants.any(|occupant| occupant.nonce != 0 && seen.is(occupant))

@@ -239,6 +239,15 @@ fn a_retired_node_gets_no_seat_and_founds_nothing_though_it_is_wiped() {
 }
 
 #[test]
+fn an_address_that_was_retired_under_other_names_keeps_no_node_out() {
+    let mut a = member('a', 7, "ab");
+    a.annex.retired.retire("b.example");
+    let b = Server { name: 'b', ..out('B', 2, Cause::Empty, None) };
+    let seen = view_with(&[a, b], ".example", &mut Memory::default());
+    assert!(seen.repairable().contains(1));
+}
+
+#[test]
 fn a_newcomer_leaves_the_seat_of_a_node_that_is_away() {
     let [a, b, c] = ['a', 'b', 'c'].map(|name| member(name, 7, "abcde"));
     let newcomer = out('f', 5, Cause::Empty, None);
