@@ -9,8 +9,9 @@ use redlock_harness::Nodes;
 use rslock::LockManager;
 use tokio::time::sleep;
 
+use crate::chart;
 use crate::measure::{
-    RUN, RUNS, Sample, TTL, client, median, ms, on_runtime, repeat, spread, table,
+    RUN, Runs, Sample, TTL, client, median, ms, on_runtime, repeat, spread, table,
 };
 
 #[derive(Clone)]
@@ -85,25 +86,26 @@ pub fn run() {
                 our_runs.push(contend(&ours).await);
                 their_runs.push(contend(&theirs).await);
             }
-            let ratios = our_runs.iter().zip(&their_runs).map(|(a, b)| a.0.rate / b.0.rate);
-            let ratio = spread(ratios, 2, "x");
+            let waits = |runs: &[(Sample, _, _)]| Runs(runs.iter().map(|run| run.0).collect());
+            let (our_waits, their_waits) = (waits(&our_runs), waits(&their_runs));
+            let ratio = our_waits.beside(&their_waits);
             for (library, runs, ratio) in
                 [("redlock", our_runs, &*ratio), ("rslock", their_runs, "")]
             {
-                let waits = Sample::median(&runs.iter().map(|run| run.0).collect::<Vec<_>>());
-                let (held, hand_over) =
-                    (median(runs.iter().map(|run| run.1)), median(runs.iter().map(|run| run.2)));
-                println!(
-                    "| {count} | {library} | {waits} | {:.0}% | {} | {ratio} |",
-                    100.0 * held,
-                    ms(hand_over)
-                );
+                let held = spread(runs.iter().map(|run| 100.0 * run.1), 0, "%");
+                let (waits, hand_over) = (waits(&runs), ms(median(runs.iter().map(|run| run.2))));
+                println!("| {count} | {library} | {waits} | {held} | {hand_over} | {ratio} |");
+            }
+            if count == 8 {
+                let title = "One resource, 8 clients that each hold it for 2 ms".into();
+                let group = chart::Group::new(title, our_waits.rate(), their_waits.rate(), None);
+                chart::save("contended", &[group]);
             }
         }
     });
 }
 
-/// Tasks of one client on one name, beside one task alone.
+/// Tasks of one client on one name, beside one task alone and beside rslock.
 pub fn hot() {
     on_runtime(async {
         let nodes = Nodes::start(5);
@@ -122,16 +124,27 @@ pub fn hot() {
             };
             repeat(tasks, step).await
         };
-        table("tasks | fencing token | grants /s | p50 | p99 | beside one task");
-        for (tasks, fenced) in [(16, false), (64, false), (640, false), (64, true)] {
-            let (mut crowds, mut ratios) = (vec![], vec![]);
-            for _ in 0..RUNS {
-                let (alone, crowd) = (run(1, fenced).await, run(tasks, fenced).await);
-                crowds.push(crowd);
-                ratios.push(crowd.rate / alone.rate);
+        let peer = LockManager::new(nodes.urls());
+        let peer_step = move |_| {
+            let peer = peer.clone();
+            async move { peer.unlock(&peer.acquire_no_guard("hot", TTL).await.unwrap()).await }
+        };
+        table("tasks | fencing token | grants /s | p50 | p99 | beside one task | rslock /s");
+        for (tasks, fenced) in [(64, false), (640, false), (64, true)] {
+            let [mut alone, mut crowd, mut theirs] = <[Runs; 3]>::default();
+            for _ in 0..3 {
+                alone.0.push(run(1, fenced).await);
+                crowd.0.push(run(tasks, fenced).await);
+                if !fenced {
+                    theirs.0.push(repeat(tasks, peer_step.clone()).await);
+                }
             }
-            let (token, crowd) = (if fenced { "yes" } else { "no" }, Sample::median(&crowds));
-            println!("| {tasks} | {token} | {crowd} | {} |", spread(ratios, 1, "x"));
+            let (token, rates) = if fenced { ("yes", "".into()) } else { ("no", theirs.rates()) };
+            println!("| {tasks} | {token} | {crowd} | {} | {rates} |", crowd.beside(&alone));
+            if (tasks, fenced) == (64, false) {
+                let title = "One resource, 64 tasks of one client".into();
+                chart::save("hot", &[chart::Group::new(title, crowd.rate(), theirs.rate(), None)]);
+            }
         }
     });
 }

@@ -6,8 +6,8 @@ use rslock::LockManager;
 use tokio::time::timeout;
 
 use crate::measure::{
-    RUN, RUNS, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, table,
-    until_voting,
+    RUN, RUNS, Runs, Sample, TTL, client, cycles, median, on_runtime, repeat, resident, spread,
+    table, until_voting,
 };
 use crate::{chart, floor};
 
@@ -37,26 +37,25 @@ pub fn healthy() {
         let (redlock, peer) = (client(nodes.urls()).await, LockManager::new(nodes.urls()));
         peer_cycles(&peer, 1).await;
         table(
-            "tasks | redlock /s | p50 | p99 | rslock /s | p50 | p99 | ratio | released by drop /s | ratio | raw sockets /s",
+            "tasks | redlock /s | p50 | p99 | rslock /s | p50 | p99 | ratio | released by drop | raw sockets /s",
         );
         let mut groups = Vec::new();
         for tasks in [1, 16, 256] {
-            let (mut ours, mut theirs, mut dropped, mut raw) = (vec![], vec![], vec![], vec![]);
+            let ([mut ours, mut theirs, mut dropped], mut raw) = (<[Runs; 3]>::default(), vec![]);
             for _ in 0..RUNS {
-                ours.push(cycles(&redlock, tasks).await);
-                theirs.push(peer_cycles(&peer, tasks).await);
-                dropped.push(dropping(&redlock, tasks).await.rate);
+                ours.0.push(cycles(&redlock, tasks).await);
+                theirs.0.push(peer_cycles(&peer, tasks).await);
+                dropped.0.push(dropping(&redlock, tasks).await);
                 raw.push(tokio::task::block_in_place(|| floor::rate(&nodes, tasks)));
             }
-            let (ours, theirs, dropped, raw) =
-                (Sample::median(&ours), Sample::median(&theirs), median(dropped), median(raw));
-            let (ratio, drop_ratio) = (ours.rate / theirs.rate, dropped / theirs.rate);
-            println!(
-                "| {tasks} | {ours} | {theirs} | {ratio:.2}x | {dropped:.0} | {drop_ratio:.2}x | {raw:.0} |"
-            );
-            groups.push(chart::Group { tasks, rates: [ours.rate, theirs.rate, raw] });
+            let (ratio, by_drop) = (ours.beside(&theirs), dropped.beside(&theirs));
+            let floor = spread(raw.clone(), 0, "");
+            println!("| {tasks} | {ours} | {theirs} | {ratio} | {by_drop} | {floor} |");
+            let title = format!("Lock and release, {tasks} at a time");
+            let floor = Some(("raw sockets, no lock", median(raw)));
+            groups.push(chart::Group::new(title, ours.rate(), theirs.rate(), floor));
         }
-        chart::draw(&groups);
+        chart::save("cycles", &groups);
     });
 }
 
@@ -69,28 +68,20 @@ pub fn faulty() {
         let nodes = Nodes::start(5);
         let (redlock, peer) = (client(nodes.urls()).await, LockManager::new(nodes.urls()));
         peer_cycles(&peer, 1).await;
-        table("nodes | tasks | redlock /s | p50 | p99 | of healthy | rslock /s | p50 | p99");
+        table("nodes | tasks | redlock /s | p50 | p99 | all healthy /s | rslock /s");
         for (name, start, end) in faults {
-            for (count, tasks) in [(1, 1), (1, 16), (1, 256), (2, 256)] {
-                let (mut healthy, mut ours, mut theirs) = (vec![], vec![], vec![]);
+            for (count, tasks) in [(1, 1), (2, 256)] {
+                let [mut healthy, mut ours, mut theirs] = <[Runs; 3]>::default();
                 for _ in 0..3 {
-                    healthy.push(cycles(&redlock, tasks).await.rate);
+                    healthy.0.push(cycles(&redlock, tasks).await);
                     nodes[..count].iter().for_each(start);
-                    ours.push(cycles(&redlock, tasks).await);
-                    theirs.extend(timeout(3 * RUN, peer_cycles(&peer, tasks)).await);
+                    ours.0.push(cycles(&redlock, tasks).await);
+                    theirs.0.extend(timeout(2 * RUN, peer_cycles(&peer, tasks)).await);
                     nodes[..count].iter().for_each(end);
                     until_voting(&redlock, 5).await;
                 }
-                let ours = Sample::median(&ours);
-                let theirs = if theirs.len() == 3 {
-                    Sample::median(&theirs).to_string()
-                } else {
-                    "stuck for over 2 s | |".into()
-                };
-                println!(
-                    "| {count} {name} | {tasks} | {ours} | {:.0}% | {theirs} |",
-                    100.0 * ours.rate / median(healthy)
-                );
+                let theirs = if theirs.0.len() == 3 { theirs.rates() } else { "stuck".into() };
+                println!("| {count} {name} | {tasks} | {ours} | {} | {theirs} |", healthy.rates());
             }
         }
         nodes[..2].iter().for_each(Server::freeze);

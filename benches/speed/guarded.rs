@@ -1,20 +1,8 @@
 //! What it costs that `INFO` follows every batch on nodes that can evict, or have replicas.
 
-use std::time::Duration;
-
 use redlock_harness::{Nodes, Server};
 
-use crate::measure::{RUN, RUNS, client, cycles, median, on_runtime, table};
-
-/// The processor time that `nodes` and this process have used.
-fn processor_time(nodes: &Nodes) -> Duration {
-    let seconds = |node: &Server| {
-        let info: redis::InfoDict = node.run(&["INFO", "cpu"]);
-        ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field).unwrap())
-    };
-    let own = nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap();
-    Duration::from_secs_f64(nodes.iter().flat_map(seconds).sum()) + Duration::from(own)
-}
+use crate::measure::{Runs, client, cycles, on_runtime, table};
 
 pub fn run() {
     on_runtime(async {
@@ -29,26 +17,16 @@ pub fn run() {
         let clients = kinds.iter().map(|(_, nodes)| client(nodes.urls()));
         let clients = futures::future::join_all(clients).await;
 
-        table("nodes | tasks | locks /s | of plain | CPU for a lock, without replicas' | of plain");
+        table("nodes | tasks | locks /s | beside plain");
         for tasks in [1, 256] {
-            let mut runs = [(); 3].map(|()| Vec::new());
-            for _ in 0..RUNS {
-                for (((_, nodes), redlock), runs) in kinds.iter().zip(&clients).zip(&mut runs) {
-                    let before = processor_time(nodes);
-                    let rate = cycles(redlock, tasks).await.rate;
-                    let busy = (processor_time(nodes) - before).div_duration_f64(RUN);
-                    runs.push((rate, 1e6 * busy / rate));
+            let mut runs = <[Runs; 3]>::default();
+            for _ in 0..3 {
+                for (redlock, runs) in clients.iter().zip(&mut runs) {
+                    runs.0.push(cycles(redlock, tasks).await);
                 }
             }
-            let medians = runs.map(|runs| {
-                (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)))
-            });
-            for ((kind, _), (rate, micros)) in kinds.iter().zip(medians) {
-                let (of_rate, of_time) =
-                    (100.0 * rate / medians[0].0, 100.0 * micros / medians[0].1);
-                println!(
-                    "| {kind} | {tasks} | {rate:.0} | {of_rate:.0}% | {micros:.1} µs | {of_time:.0}% |"
-                );
+            for ((kind, _), own) in kinds.iter().zip(&runs).skip(1) {
+                println!("| {kind} | {tasks} | {} | {} |", own.rates(), own.beside(&runs[0]));
             }
         }
     });

@@ -2,11 +2,13 @@
 //!
 //! Each section has its own process and its own servers, and prints a Markdown table.
 
+mod budget;
 mod chart;
 mod contended;
 mod cycles;
 mod floor;
 mod guarded;
+mod interfaces;
 mod load;
 mod measure;
 mod queues;
@@ -19,8 +21,9 @@ mod wide;
 
 use std::process::{Command, ExitCode};
 
-const SECTIONS: [(&str, fn()); 26] = [
+const SECTIONS: [(&str, fn()); 28] = [
     ("cycles", cycles::healthy),
+    ("budget", budget::run),
     ("faults", cycles::faulty),
     ("guarded", guarded::run),
     ("slow", load::slow),
@@ -36,7 +39,6 @@ const SECTIONS: [(&str, fn()); 26] = [
     ("last-permit", queues::last_permit),
     ("distance", scale::distance),
     ("holding", scale::holding),
-    ("command", scale::command),
     ("repair", repair::run),
     ("repair-far", repair::far),
     ("recover-clients", recovery::clients),
@@ -46,6 +48,8 @@ const SECTIONS: [(&str, fn()); 26] = [
     ("cluster", topology::cluster),
     ("features", wide::features),
     ("shapes", wide::shapes),
+    ("interfaces", interfaces::run),
+    ("chart", chart::draw),
 ];
 
 fn main() -> ExitCode {

@@ -11,7 +11,9 @@ use tokio::task::JoinSet;
 pub const TTL: Duration = Duration::from_secs(10);
 /// How long one run lasts.
 pub const RUN: Duration = Duration::from_secs(1);
-/// How many runs a median is taken of.
+/// The same, in sections with many rows.
+pub const SHORT_RUN: Duration = Duration::from_millis(300);
+/// How many runs a headline figure is the median of. Others have three.
 pub const RUNS: usize = 5;
 
 /// Runs a section on Tokio's default runtime, as a task.
@@ -51,14 +53,32 @@ impl Sample {
             p99: percentile(99),
         }
     }
+}
 
-    /// The median of each figure.
-    pub fn median(samples: &[Self]) -> Self {
-        Self {
-            rate: median(samples.iter().map(|sample| sample.rate)),
-            p50: median(samples.iter().map(|sample| sample.p50)),
-            p99: median(samples.iter().map(|sample| sample.p99)),
-        }
+/// Several runs of one contender. Contenders take turns, so runs with the same index are a pair.
+#[derive(Default)]
+pub struct Runs(pub Vec<Sample>);
+
+impl Runs {
+    pub fn rate(&self) -> f64 {
+        median(self.0.iter().map(|run| run.rate))
+    }
+
+    pub fn rates(&self) -> String {
+        spread(self.0.iter().map(|run| run.rate), 0, "")
+    }
+
+    /// The ratio of the rates in each pair.
+    pub fn beside(&self, other: &Self) -> String {
+        spread(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours.rate / theirs.rate), 2, "x")
+    }
+}
+
+/// Three table cells: the rate with its spread, and the medians of p50 and p99.
+impl fmt::Display for Runs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (p50, p99) = (self.0.iter().map(|run| run.p50), self.0.iter().map(|run| run.p99));
+        write!(f, "{} | {} | {}", self.rates(), ms(median(p50)), ms(median(p99)))
     }
 }
 
@@ -88,6 +108,15 @@ pub fn commands(node: &Server) -> f64 {
     node.run::<redis::InfoDict>(&["INFO", "stats"]).get("total_commands_processed").unwrap()
 }
 
+/// The processor time that `nodes` have used.
+pub fn node_time(nodes: &[Server]) -> Duration {
+    let seconds = |node: &Server| {
+        let info: redis::InfoDict = node.run(&["INFO", "cpu"]);
+        ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field).unwrap())
+    };
+    Duration::from_secs_f64(nodes.iter().flat_map(seconds).sum())
+}
+
 pub fn ms(duration: Duration) -> String {
     let ms = duration.as_secs_f64() * 1e3;
     if ms < 10.0 { format!("{ms:.2} ms") } else { format!("{ms:.0} ms") }
@@ -103,12 +132,23 @@ pub async fn repeat<F>(tasks: usize, step: impl Fn(String) -> F + Clone + Send +
 where
     F: Future<Output = ()> + Send,
 {
+    repeat_for(RUN, tasks, step).await
+}
+
+pub async fn repeat_for<F>(
+    span: Duration,
+    tasks: usize,
+    step: impl Fn(String) -> F + Clone + Send + 'static,
+) -> Sample
+where
+    F: Future<Output = ()> + Send,
+{
     let (began, run) = (Instant::now(), rand::random::<u32>());
     let task = |task| {
         let (step, name) = (step.clone(), format!("bench:{run:08x}:{task}"));
         async move {
             let (mut times, mut from) = (Vec::new(), Instant::now());
-            while times.is_empty() || from < began + RUN {
+            while times.is_empty() || from < began + span {
                 step(name.clone()).await;
                 let now = Instant::now();
                 times.push(now - std::mem::replace(&mut from, now));
@@ -121,14 +161,38 @@ where
     Sample::new(times.into_iter().flatten().collect(), elapsed)
 }
 
+/// Like [`repeat_for`], on threads.
+pub fn repeat_on_threads(span: Duration, threads: usize, step: impl Fn(&str) + Sync) -> Sample {
+    let (began, run, step) = (Instant::now(), rand::random::<u32>(), &step);
+    let work = |thread: usize| {
+        let (name, mut times) = (format!("bench:{run:08x}:{thread}"), Vec::new());
+        while times.is_empty() || began.elapsed() < span {
+            let from = Instant::now();
+            step(&name);
+            times.push(from.elapsed());
+        }
+        times
+    };
+    let times = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    Sample::new(times, began.elapsed())
+}
+
 /// One run of lock and awaited release.
 pub async fn cycles(redlock: &Redlock, tasks: usize) -> Sample {
+    cycles_for(RUN, redlock, tasks).await
+}
+
+pub async fn cycles_for(span: Duration, redlock: &Redlock, tasks: usize) -> Sample {
     let redlock = redlock.clone();
     let step = move |name| {
         let request = redlock.lock(name, TTL);
         async { request.await.unwrap().release().await.unwrap() }
     };
-    repeat(tasks, step).await
+    repeat_for(span, tasks, step).await
 }
 
 /// This process's resident memory, in bytes.

@@ -8,7 +8,7 @@ use redlock_harness::{Nodes, Server};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use crate::measure::{TTL, client, ms, on_runtime, table};
+use crate::measure::{TTL, client, commands, ms, node_time, on_runtime, table};
 use crate::repair::add_unrelated;
 use crate::scale::{cpu_time, hold_many};
 
@@ -74,18 +74,8 @@ fn restart_together(nodes: &[Server], start: impl Fn(&Server) + Sync) {
     });
 }
 
-/// The sum over `nodes` of these fields of `INFO`.
-fn total(nodes: &[Server], fields: &[&str]) -> f64 {
-    let info: String = nodes.iter().map(|node| node.run::<String>(&["INFO"])).collect();
-    let values = info.lines().filter_map(|line| line.split_once(':'));
-    values.filter(|(name, _)| fields.contains(name)).map(|(_, n)| n.parse::<f64>().unwrap()).sum()
-}
-
 async fn measure(case: &str, nodes: &Nodes, rival: &Redlock, guards: &[Guard], restart: impl Fn()) {
-    let work = || {
-        let busy = Duration::from_secs_f64(total(nodes, &["used_cpu_sys", "used_cpu_user"]));
-        (cpu_time(), busy, total(nodes, &["total_commands_processed"]))
-    };
+    let work = || (cpu_time(), node_time(nodes), nodes.iter().map(commands).sum::<f64>());
     // By now the clients know of one another.
     sleep(Duration::from_secs(3)).await;
     block_in_place(restart);

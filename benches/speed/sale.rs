@@ -18,7 +18,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::measure::{RUN, TTL, client, on_runtime, spread, table};
+use crate::chart;
+use crate::measure::{RUN, TTL, client, median, on_runtime, spread, table};
 
 /// The argument that makes this program one of the sellers.
 pub const SELLER: &str = "--seller";
@@ -178,6 +179,7 @@ pub fn run() {
     table(
         "items | servers | redlock, fenced: sales /s | rslock, unfenced | the limit | beside rslock | of the limit",
     );
+    let mut groups = Vec::new();
     for (place, delay) in [("loopback", None), ("1 ms away", Some(Duration::from_millis(1)))] {
         let servers = Nodes::start(6);
         let proxies = servers.proxies();
@@ -195,6 +197,12 @@ pub fn run() {
             let beside = spread(runs.map(|[ours, peer, _]| ours / peer), 2, "x");
             let share = spread(runs.map(|[ours, _, limit]| 100.0 * ours / limit), 0, "%");
             println!("| {what} | {place} | {ours} | {peer} | {limit} | {beside} | {share} |");
+            if items == 1 {
+                let [ours, peer, limit] = [0, 1, 2].map(|at| median(runs.map(|run| run[at])));
+                let title = format!("A flash sale of one item, 4 processes, {place}");
+                groups.push(chart::Group::new(title, ours, peer, Some(("the store alone", limit))));
+            }
         }
     }
+    chart::save("sale", &groups);
 }

@@ -1,6 +1,5 @@
-//! Distant nodes, many locks held at once, and the command as a whole process.
+//! Distant nodes, and many locks held at once.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
@@ -9,7 +8,7 @@ use redlock_harness::Nodes;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::sleep;
 
-use crate::measure::{Sample, TTL, client, median, ms, on_runtime, resident, table};
+use crate::measure::{Sample, TTL, client, median, ms, on_runtime, resident, spread, table};
 
 pub fn distance() {
     on_runtime(async {
@@ -69,30 +68,18 @@ pub fn holding() {
         sleep(2 * TTL).await;
         let share = (cpu_time() - cpu).div_duration_f64(began.elapsed());
         let each = (resident() - empty) / LOCKS;
-        let began = Instant::now();
-        assert_eq!(redlock.list().await.unwrap().len(), LOCKS);
-        let listing = began.elapsed();
+        let mut listings = Vec::new();
+        for _ in 0..3 {
+            let began = Instant::now();
+            assert_eq!(redlock.list().await.unwrap().len(), LOCKS);
+            listings.push(began.elapsed().as_secs_f64());
+        }
         let lost = guards.iter().filter(|guard| guard.validity().is_zero()).count();
         table("locks held for 20 s, TTL 10 s | lost | client CPU | memory each | `list` of all");
         println!(
             "| {LOCKS} | {lost} | {:.0}% of a core | {each} bytes | {} |",
             100.0 * share,
-            ms(listing)
+            spread(listings, 1, " s")
         );
     });
-}
-
-pub fn command() {
-    let nodes = Nodes::start(5);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_redlock"));
-    command.env("REDLOCK_NODES", nodes.urls().join(",")).args(["run", "r", "--", "true"]);
-    let began = Instant::now();
-    let run = |_| {
-        let began = Instant::now();
-        assert!(command.status().unwrap().success());
-        began.elapsed()
-    };
-    let sample = Sample::new((0..200).map(run).collect(), began.elapsed());
-    table("whole process | runs /s | p50 | p99");
-    println!("| `redlock run r -- true` | {sample} |");
 }

@@ -5,7 +5,7 @@ use redlock_harness::{Cluster, Nodes, Sentinels};
 use rslock::LockManager;
 
 use crate::cycles::peer_cycles;
-use crate::measure::{RUNS, Sample, client, cycles, median, on_runtime, table, until_voting};
+use crate::measure::{Runs, client, cycles, on_runtime, table, until_voting};
 
 /// rslock knows nothing of Sentinels, so it is given the primary.
 pub fn sentinel() {
@@ -29,18 +29,14 @@ async fn compare(url: String, nodes: usize, peer: LockManager) {
     let plain = client(servers.urls()).await;
     until_voting(&redlock, nodes).await;
     peer_cycles(&peer, 1).await;
-    table(
-        "tasks | redlock /s | p50 | p99 | of as many plain nodes | rslock /s | p50 | p99 | ratio",
-    );
+    table("tasks | redlock /s | p50 | p99 | beside as many plain nodes | beside rslock");
     for tasks in [1, 16, 256] {
-        let (mut ours, mut theirs, mut bare) = (vec![], vec![], vec![]);
-        for _ in 0..RUNS {
-            ours.push(cycles(&redlock, tasks).await);
-            bare.push(cycles(&plain, tasks).await.rate);
-            theirs.push(peer_cycles(&peer, tasks).await);
+        let [mut ours, mut theirs, mut bare] = <[Runs; 3]>::default();
+        for _ in 0..3 {
+            ours.0.push(cycles(&redlock, tasks).await);
+            bare.0.push(cycles(&plain, tasks).await);
+            theirs.0.push(peer_cycles(&peer, tasks).await);
         }
-        let (ours, theirs) = (Sample::median(&ours), Sample::median(&theirs));
-        let (share, ratio) = (100.0 * ours.rate / median(bare), ours.rate / theirs.rate);
-        println!("| {tasks} | {ours} | {share:.0}% | {theirs} | {ratio:.2}x |");
+        println!("| {tasks} | {ours} | {} | {} |", ours.beside(&bare), ours.beside(&theirs));
     }
 }
