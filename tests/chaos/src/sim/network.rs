@@ -66,6 +66,8 @@ pub(super) struct Connection {
     route: Route,
     pub pipes: [Pipe; 2],
     pub reader: Option<Waker>,
+    /// Its server's machine has died, which the client learns only by writing.
+    is_orphan: bool,
 }
 
 /// Watches each command and its reply, to stop a node right after one.
@@ -140,12 +142,16 @@ impl Network {
         {
             return Err(NotOpened::Refused);
         }
-        self.connections.push(Connection { route, pipes: Default::default(), reader: None });
+        let (pipes, reader, is_orphan) = Default::default();
+        self.connections.push(Connection { route, pipes, reader, is_orphan });
         Ok(self.connections.len() - 1)
     }
 
     /// Sends bytes to the node, now and then in two pieces, between which anything may happen.
     pub fn write(&mut self, id: ConnectionId, bytes: &[u8]) {
+        if self.connections[id].is_orphan {
+            return self.send(id, Direction::ToClient, Packet::Close);
+        }
         let mut rest = bytes;
         if self.dice.random_ratio(1, 16) {
             // Counted in commands, because lengths depend on the process id and the host name.
@@ -178,11 +184,19 @@ impl Network {
         }
     }
 
-    /// Ends a server's process. Replies that it has sent still arrive.
+    /// Ends a server's process. Replies that it has sent still arrive. Now and then its machine dies
+    /// too, and so closes no connection.
     pub fn stop(&mut self, node: usize) {
+        let with_machine = self.dice.random_ratio(1, 3);
         for id in self.connections_on(|route| route.node == node) {
             self.close(id, Direction::ToNode);
-            self.send(id, Direction::ToClient, Packet::Close);
+            if with_machine
+                && self.connections[id].pipes[Direction::ToNode as usize].in_flight.is_empty()
+            {
+                self.connections[id].is_orphan = true;
+            } else {
+                self.send(id, Direction::ToClient, Packet::Close);
+            }
         }
         self.servers[node].node = None;
     }
@@ -195,7 +209,7 @@ impl Network {
     pub fn deliver(&mut self, now: Millis) -> Option<Route> {
         while self.next_due().is_some_and(|at| at <= now) {
             let Reverse((.., id, direction)) = self.due.pop()?;
-            let Connection { route, pipes, reader } = &mut self.connections[id];
+            let Connection { route, pipes, reader, .. } = &mut self.connections[id];
             let (route, pipe) = (*route, &mut pipes[direction as usize]);
             let mut opens = self.links[route.client][route.node].cut_until[direction as usize];
             if direction == Direction::ToNode {
