@@ -64,8 +64,8 @@ impl Builder {
         self
     }
 
-    /// How long a node may be silent before it counts as down: 500 ms by default. Connecting may
-    /// take twice as long. No call waits for a silent minority.
+    /// How long a node may be silent before it counts as down: 500 ms by default. Each stage of
+    /// connecting may take twice as long. No call waits for a silent minority.
     pub fn node_timeout(mut self, timeout: Duration) -> Self {
         self.settings.node_timeout = timeout;
         self
@@ -121,8 +121,8 @@ impl Builder {
         self
     }
 
-    /// Lets nodes vote that refuse `INFO`. On those, eviction, a restart from a snapshot, and one
-    /// server listed with two database numbers go unnoticed, and each can give two holders.
+    /// Lets nodes vote that refuse `INFO`. On those, eviction, a restart from a snapshot, a failover,
+    /// and one server listed with two database numbers go unnoticed, and each can give two holders.
     pub fn allow_missing_info(mut self) -> Self {
         self.settings.allow_missing_info = true;
         self

@@ -132,7 +132,7 @@ impl Redlock {
     /// resource is never free in between. The lease renews itself, takes the modifiers of
     /// [`Acquire`], and gets a new, higher fencing token.
     ///
-    /// Of callers that resume one handle, exactly one succeeds. To keep a permit's slot or an owner's
+    /// Of callers that resume one handle, at most one succeeds. To keep a permit's slot or an owner's
     /// right to re-enter, use [`Semaphore::resume`] or [`Owner::resume`].
     ///
     /// # Errors
@@ -216,7 +216,8 @@ impl Redlock {
     /// Who holds `resource`, who waits for it, and what each node has. It changes nothing.
     ///
     /// # Errors
-    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers, and while a recovery waits for
+    /// a client that may hold it.
     pub async fn status(&self, resource: impl AsRef<str>) -> Result<Status> {
         admin::status(self.nodes()?, resource.as_ref()).await
     }
@@ -225,7 +226,8 @@ impl Redlock {
     /// scans the nodes a page at a time, and changes nothing.
     ///
     /// # Errors
-    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers.
+    /// [`NoQuorum`](crate::Error::NoQuorum) unless a majority answers, and while a recovery waits for
+    /// a client, whose locks the nodes may not show.
     pub async fn list(&self) -> Result<Vec<Status>> {
         self.list_matching("*", |_| {}).await
     }
@@ -322,7 +324,7 @@ impl Redlock {
     /// # Errors
     /// [`WouldStrand`](crate::Error::WouldStrand) while the nodes show locks or clients of a
     /// deployment that has other nodes than these. [`NoQuorum`](crate::Error::NoQuorum) unless a
-    /// majority of the listed nodes answers.
+    /// majority of the listed nodes answers, or if one that is away may have the only copy of a lease.
     pub async fn reset(&self) -> Result<()> {
         let nodes = self.nodes()?;
         nodes.refuse_to_strand().await?;

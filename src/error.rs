@@ -115,7 +115,8 @@ pub enum Error {
     /// The client has [too many](crate::limits::MAX_PENDING) acquisitions under way, or holds as
     /// many leases as it can renew in time. The leases that it holds are not affected.
     #[error(
-        "this client is overloaded: it has 250000 acquisitions under way, or as many leases as it can renew; release some, or use longer TTLs"
+        "this client is overloaded: it has {} acquisitions under way, or as many leases as it can renew; release some, or use longer TTLs",
+        crate::limits::MAX_PENDING
     )]
     Overloaded,
     /// An async method was polled outside Tokio.

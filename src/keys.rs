@@ -65,7 +65,7 @@ pub(crate) fn key(prefix: &str, resource: &str) -> Result<Key> {
         resource.len()
     );
     require!(!resource.starts_with(RESERVED), "names that start with {RESERVED:?} are reserved");
-    Ok([prefix, resource].concat().into())
+    Ok(if prefix.is_empty() { resource.into() } else { [prefix, resource].concat().into() })
 }
 
 /// Makes and reads the keys and tokens of one prefix.
@@ -138,7 +138,7 @@ impl Names {
     }
 
     /// The entry that forbids renewing the token `id`. It has a reader's form, so that any number
-    /// share one key and repair copies them like leases.
+    /// share one key and repair copies them like leases. A handle's receipt has the same form.
     pub fn tombstone(&self, id: &str) -> Box<str> {
         format!("{}r:{id}:", self.tag).into()
     }
@@ -171,6 +171,34 @@ pub(crate) fn starting_with(start: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_entry_reads_back_and_any_text_that_parses_means_what_it_says() {
+        use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+        let rng = &mut StdRng::seed_from_u64(17);
+        let pieces = ["rlk1:", "0:", "x", "r", "s", "7", ":", "?", "*", "@", "/", "é", "\n", "A1"];
+        let text = |rng: &mut StdRng| -> String {
+            (0..rng.random_range(0..8)).map(|_| *pieces.choose(rng).unwrap()).collect()
+        };
+        for _ in 0..5_000 {
+            let (label, id) = (text(rng), format!("{:032x}", rng.random::<u128>()));
+            let names = Names::new(text(rng), &label);
+            let modes = [Mode::Exclusive, Mode::Read, Mode::Permit(rng.random_range(1..10_000))];
+            let (mode, form) = (modes[rng.random_range(0..3)], Form::Token);
+            let form = if rng.random() { form } else { Form::Ticket };
+            let written = names.text(mode, form, &id, names.holder());
+            let entry = names.parse(&written).unwrap();
+            assert_eq!((entry.mode, entry.form, entry.id), (mode, form, &*id));
+            assert_eq!(entry.holder().unwrap().label.unwrap_or_default(), label);
+
+            let other = names.tag.clone() + &text(rng);
+            if let Some(Entry { mode, form, id, holder }) = names.parse(&other) {
+                let (again, parts) = (names.text(mode, form, id, holder), (mode, form, id, holder));
+                let read = names.parse(&again).map(|e| (e.mode, e.form, e.id, e.holder));
+                assert_eq!(read, Some(parts), "{other:?}");
+            }
+        }
+    }
 
     #[test]
     fn an_entry_reads_back_whatever_the_label_holds() {

@@ -30,12 +30,12 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `blocking`, `testing`, `bin/redlock` | facades over the public API |
+//! | `bin/redlock`, `blocking`, `testing` | the command, the API for threads, and nodes in memory |
 //! | `builder`, `config`, `client`, `store`, `serialize` | the public API |
 //! | `locks` | the kinds of lock |
-//! | `wait`, `admin` | queueing and waking; status, list, break, and work on every prefix |
-//! | `lease` | acquire, renew, fence and release, the guard, and the client's task |
-//! | `membership` | who may vote, and repair |
+//! | `wait`, `admin` | queueing and waking; status, list, watch, break, and work on every prefix |
+//! | `lease` | acquire, renew, fence, release, detach and resume, the guard, and the client's task |
+//! | `membership` | who may vote; repair, recovery and resizing |
 //! | `round` | the fan-out, the retry rule, and what each node has of a token and is owed |
 //! | `transport` | finding servers, connections, pipelining, pacing and bounds |
 //! | `backoff`, `telemetry`, `settings`, `credentials`, `tls`, `system`, `environment`, `fork` | the client's surroundings |

@@ -23,6 +23,11 @@ pub(crate) struct NodeSet(u64);
 const _: () = assert!(MAX_NODES <= u64::BITS as usize);
 
 impl NodeSet {
+    /// The first `count` positions.
+    pub fn first(count: usize) -> Self {
+        Self(u64::MAX.checked_shr(u64::BITS - count as u32).unwrap_or(0))
+    }
+
     pub fn only(node: usize) -> Self {
         debug_assert!(node < MAX_NODES);
         Self(1 << node)
@@ -41,7 +46,12 @@ impl NodeSet {
     }
 
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..(u64::BITS - self.0.leading_zeros()) as usize).filter(move |&node| self.contains(node))
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
+            rest &= rest - 1;
+            Some(lowest)
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub(crate) struct Moment(u64);
 
 fn nanos(span: Duration) -> u64 {
-    u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)
+    span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
 }
 
 impl Moment {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::status::{KeyState, LeaseInfo, PAGE, Reading, column};
+use super::status::{KeyState, LeaseInfo, Reading, column};
 use crate::error::{Error, Result, require};
 use crate::keys::{Form, Key, Mode, key};
 use crate::lease::{Leases, Origin, TokenId};
 use crate::limits::MAX_PERMITS;
-use crate::membership::{Answers, Copies, Found, Nodes, View, copies};
+use crate::membership::{Answers, Copies, Found, Nodes, READ_PAGE, View, copies};
 use crate::quorum::Verdict;
 use crate::round::Round;
 use crate::time::Moment;
@@ -85,7 +85,7 @@ fn tokens_in(nodes: &Nodes, keys: &[Key], answers: &Answers<Vec<Vec<Found>>>) ->
 
 async fn read_tokens(nodes: &Nodes, keys: &[Key]) -> Result<Vec<Token>> {
     let mut tokens = Vec::new();
-    for page in keys.chunks(PAGE) {
+    for page in keys.chunks(READ_PAGE) {
         tokens.extend(tokens_in(nodes, page, &nodes.read(page).await?));
     }
     Ok(tokens)

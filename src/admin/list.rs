@@ -9,11 +9,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
-use super::status::{PAGE, Reading, Status};
+use super::status::{Reading, Status};
 use crate::error::{Result, require};
 use crate::keys::{Form, Key};
 use crate::limits::MAX_NAME_BYTES;
-use crate::membership::{Answers, Found, Glance, Nodes};
+use crate::membership::{Answers, Found, Glance, Nodes, READ_PAGE};
 
 /// How far [`Redlock::list_matching`](crate::Redlock::list_matching) has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,21 +52,23 @@ pub(crate) async fn list(
     progress: impl FnMut(ListProgress),
 ) -> Result<Vec<Status>> {
     require!(pattern.len() <= MAX_NAME_BYTES, "a pattern must be at most {MAX_NAME_BYTES} bytes");
+    nodes.require_no_awaited().await?;
     let (mut sightings, scanned) = scan(nodes, pattern, progress).await?;
     sightings.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
     let (settled, others): (Vec<_>, Vec<_>) =
         sightings.into_iter().partition(|(_, sighting)| sighting.is_settled(nodes, &scanned));
 
     let (reading, mut all) = (Reading::new(nodes).await?, Vec::with_capacity(settled.len()));
-    for page in settled.chunks(PAGE) {
+    for page in settled.chunks(READ_PAGE) {
         let on_node = |node| page.iter().map(|(_, sighting)| sighting.found_on(node)).collect();
         let answers = scanned.iter().enumerate();
         let answers = answers.map(|(node, scan)| scan.clone().map(|()| on_node(node))).collect();
         all.extend(reading.describe_all(&keys(page), &answers));
     }
-    for page in others.chunks(PAGE).map(keys) {
+    for page in others.chunks(READ_PAGE).map(keys) {
         all.extend(reading.describe_all(&page, &nodes.read(&page).await?));
     }
+    nodes.require_no_awaited().await?;
     all.retain(|status| !status.leases.is_empty());
     // This sort only merges the two runs.
     all.sort_by(|a, b| a.resource.cmp(&b.resource));

@@ -1,4 +1,4 @@
-//! For operators: seeing who holds a lock, and breaking a lease.
+//! For operators: seeing, listing and watching locks, breaking a lease, and work on every prefix.
 
 mod breaking;
 mod list;

@@ -10,9 +10,6 @@ use crate::lease::{Origin, Ticket, TokenId};
 use crate::membership::{Answers, Copies, Found, Nodes, copies};
 use crate::quorum::majority;
 
-/// How many keys one call reads.
-pub(super) const PAGE: usize = 400;
-
 /// A lease, as the nodes have it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -245,7 +242,13 @@ impl<'a> Reading<'a> {
 
 pub(crate) async fn status(nodes: &Nodes, resource: &str) -> Result<Status> {
     let keys = [key(&nodes.names.prefix, resource)?, nodes.names.own_key("broken")];
+    let before = nodes.require_no_awaited().await;
     let answers = nodes.read(&keys).await?;
     let reading = Reading::without_tombstones(nodes).with_tombstones(&answers, 1);
-    Ok(reading.describe(&keys[0], &answers, 0))
+    let status = reading.describe(&keys[0], &answers, 0);
+    if status.leases.is_empty() {
+        before?;
+        nodes.require_no_awaited().await?;
+    }
+    Ok(status)
 }

@@ -1,8 +1,10 @@
 //! The settings that name a file. Errors leave out its path, where someone may have put the password
 //! or the key itself.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use crate::builder::Builder;
 use crate::credentials::Credentials;
@@ -12,22 +14,35 @@ use crate::error::{Error, Result};
 pub(super) struct File {
     /// The name under which the user gave it.
     pub setting: String,
-    pub path: PathBuf,
+    path: PathBuf,
+    /// What it held, if it is a pipe such as the shell makes of `<(command)`.
+    piped: Arc<OnceLock<Vec<u8>>>,
 }
 
 impl File {
+    pub fn new(setting: &str, path: &OsStr) -> Self {
+        Self { setting: setting.into(), path: path.into(), piped: Arc::default() }
+    }
+
+    /// Reads a file afresh, and a pipe only once.
+    fn read(&self) -> Result<Vec<u8>> {
+        if let Some(bytes) = self.piped.get() {
+            return Ok(bytes.clone());
+        }
+        let is_file = self.path.is_file();
+        let bytes = std::fs::read(&self.path).map_err(|error| self.unreadable(&error))?;
+        Ok(if is_file { bytes } else { self.piped.get_or_init(|| bytes).clone() })
+    }
+
     /// Has `builder` take the password from this file, for each connection.
     pub fn provide_password(&self, builder: Builder) -> Result<Builder> {
-        let (file, first) = (self.clone(), self.password()?);
-        // A pipe, such as the shell makes of <(command), can be read only once.
-        let is_file = file.path.is_file();
-        Ok(builder.credentials(move |_| {
-            std::future::ready(if is_file { file.password() } else { Ok(first.clone()) })
-        }))
+        self.password()?;
+        let file = self.clone();
+        Ok(builder.credentials(move |_| std::future::ready(file.password())))
     }
 
     fn password(&self) -> Result<Credentials> {
-        let text = std::fs::read_to_string(&self.path).map_err(|error| self.unreadable(&error))?;
+        let text = io::read_to_string(&*self.read()?).map_err(|error| self.unreadable(&error))?;
         let line =
             text.trim_start_matches('\u{feff}').lines().next().filter(|line| !line.is_empty());
         line.map(Credentials::new)
@@ -55,10 +70,9 @@ pub(super) struct TlsFiles {
 impl TlsFiles {
     #[cfg(feature = "tls")]
     pub fn apply(&self, builder: Builder) -> Result<Builder> {
-        let read = |file: &File| std::fs::read(&file.path).map_err(|error| file.unreadable(&error));
         let mut tls = crate::Tls::default();
         if let Some(ca) = &self.ca {
-            tls = tls.ca(read(ca)?);
+            tls = tls.ca(ca.read()?);
         }
         if let Some(name) = &self.server_name {
             tls = tls.server_name(name);
@@ -71,7 +85,7 @@ impl TlsFiles {
                 return Err(Error::Invalid(format!("{setting} needs {cert}")));
             }
             (Some(cert), key) => {
-                tls = tls.client_certificate(read(cert)?, read(key.as_ref().unwrap_or(cert))?);
+                tls = tls.client_certificate(cert.read()?, key.as_ref().unwrap_or(cert).read()?);
             }
         }
         Ok(builder.tls(tls))

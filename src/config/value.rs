@@ -15,10 +15,12 @@ const DURATION: &str = "a duration such as 30s, 500ms, '1m 30s' or a number of s
 /// # Errors
 /// [`Invalid`](Error::Invalid) for anything else.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let with_units = |text: &str| humantime::parse_duration(text).ok();
+    // To `humantime` a capital M is months, and it can panic on a sum that has this many digits.
+    let (text, digits) = (text.to_ascii_lowercase(), text.matches(char::is_numeric).count());
     let duration = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => with_units(text).or_else(|| with_units(&text.to_ascii_lowercase())),
+        Err(_) if digits > 18 => None,
+        Err(_) => humantime::parse_duration(&text).ok(),
     };
     duration.ok_or_else(|| Error::Invalid(format!("expected {DURATION}")))
 }
@@ -70,7 +72,7 @@ impl Slot<'_> {
         match self {
             Self::Nodes(nodes) => *nodes = Some(vec![text()?.into()]),
             Self::Text(own) => *own = Some(text()?.into()),
-            Self::File(file) => *file = Some(File { setting: name.into(), path: value.into() }),
+            Self::File(file) => *file = Some(File::new(name, value)),
             Self::Span(span, least) => {
                 let given = parse_duration(text()?).map_err(|_| must_be(DURATION))?;
                 check_duration(name, given, least)?;
@@ -106,10 +108,14 @@ mod tests {
     #[test]
     fn durations_take_units_and_a_bare_number_is_seconds() {
         let good = [("30s", 30_000), ("1m 30s", 90_000), ("2", 2000), ("0.25", 250), ("5ms", 5)];
-        for (text, millis) in good.into_iter().chain([(" 250 MS\r\n", 250), ("1.5s", 1500)]) {
+        for (text, millis) in
+            good.into_iter().chain([(" 250 MS\r\n", 250), ("1.5s", 1500), ("5M", 300_000)])
+        {
             assert_eq!(parse_duration(text).ok(), Some(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "-1", "nan", "inf", "1e99", "soon", "5 parsecs"] {
+        for text in
+            ["", "-1", "nan", "inf", "1e99", "soon", "5 parsecs", "18446744073709551615s 1000ms"]
+        {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

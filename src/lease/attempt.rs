@@ -36,7 +36,12 @@ pub(crate) struct Attempt<'a> {
     pub(super) turn: Turn,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    /// One that has no validity yet.
+    pub(super) fn pending(nodes: &'a Nodes, parts: SmallVec<[Part; 1]>) -> Self {
+        Self { nodes, parts, valid_until: Moment::ORIGIN, turn: Turn::default() }
+    }
+
     /// The slot of a semaphore that it has, if any.
     pub fn slot(&self) -> Option<usize> {
         self.nodes.names.slot_of(&self.parts.first()?.token.key)
@@ -109,12 +114,7 @@ pub(crate) async fn attempt<'a>(
     let (nodes, terms) = (&leases.nodes, &request.terms);
     // The key of a job that crashes early must last until `hold_at_least` too.
     let ttl = terms.ttl.max(terms.at_least);
-    let mut attempt = Attempt {
-        nodes,
-        parts: SmallVec::new(),
-        valid_until: Moment::ORIGIN,
-        turn: Turn::default(),
-    };
+    let mut attempt = Attempt::pending(nodes, SmallVec::new());
     let (mut rounds, mut sent, mut arrival) = (SmallVec::<[_; 1]>::new(), Moment::ORIGIN, None);
     for (position, key) in request.keys.iter().enumerate() {
         let pass = leases.acquiring.enter(key).await;

@@ -7,13 +7,10 @@ use super::handle::{Contents, Handle, Kind};
 use super::held::{Lease, Leases, Part};
 use super::id::{Origin, TokenId};
 use super::passing::{Succeed, Way};
-use super::state::Turn;
 use crate::error::{Error, Loss, Result, require};
 use crate::keys::{Form, Mode};
 use crate::membership::View;
 use crate::quorum::Verdict;
-use crate::round::Blocker;
-use crate::settings::BRIEFLY;
 use crate::time::Moment;
 
 /// A handle whose tokens are on a majority. Unless it is kept, dropping this releases them,
@@ -62,9 +59,9 @@ impl Lease {
             Part { token, ticket: None }
         };
         let parts = handle.keys(&nodes.names)?.into_iter().map(part).collect();
-        let tokens = Attempt { nodes, parts, valid_until: Moment::ORIGIN, turn: Turn::default() };
+        let tokens = Attempt::pending(nodes, parts);
 
-        let mut retry = nodes.retry(nodes.now() + nodes.settings.outage_timeout.max(BRIEFLY));
+        let mut retry = nodes.retry(nodes.outage_deadline());
         loop {
             let end = self.held(leases)?.0.end();
             let view = nodes.majority(retry.deadline.min(end)).await?;
@@ -144,12 +141,7 @@ impl Lease {
         let mut failure = None;
         for round in rounds {
             let outcome = round.outcome().await;
-            let broken = outcome.votes.blockers.contains(&Blocker::Broken);
-            if broken || outcome.verdict == Verdict::Refused {
-                let reason = if broken { Loss::Broken } else { Loss::Gone };
-                self.lose(leases, &mut self.look(leases).0, reason);
-                return Err(self.error(leases, reason));
-            }
+            self.heed(leases, &outcome, true)?;
             if outcome.verdict != Verdict::Won {
                 failure.get_or_insert_with(|| nodes.no_quorum(view, &outcome.votes.problems));
             }

@@ -16,7 +16,8 @@ use super::takers::Takers;
 use super::ticket::{Ticket, Tickets};
 use crate::error::{Error, Loss, Result};
 use crate::membership::{Nodes, View};
-use crate::round::{Lane, Round, Token};
+use crate::quorum::Verdict;
+use crate::round::{Blocker, Lane, Outcome, Round, Token};
 use crate::time::Moment;
 
 pub(super) type Rounds = SmallVec<[Round; 1]>;
@@ -155,6 +156,19 @@ impl Lease {
         crate::telemetry::lost(reason);
     }
 
+    /// Loses the lease if a round on its token met a tombstone, or a refusal that `is_final`.
+    pub(super) fn heed(&self, leases: &Leases, outcome: &Outcome, is_final: bool) -> Result<()> {
+        let reason = if outcome.votes.blockers.contains(&Blocker::Broken) {
+            Loss::Broken
+        } else if outcome.verdict == Verdict::Refused && is_final {
+            Loss::Gone
+        } else {
+            return Ok(());
+        };
+        self.lose(leases, &mut self.look(leases).0, reason);
+        Err(self.error(leases, reason))
+    }
+
     /// Tells every node to remove the tokens, now or at `linger_until`.
     pub(super) fn let_go(
         &self,
@@ -162,7 +176,11 @@ impl Lease {
         view: &View,
         linger_until: Option<Moment>,
     ) -> Rounds {
-        self.parts.iter().map(|part| part.let_go(nodes, view, linger_until)).collect()
+        let mut rounds = Rounds::new();
+        for part in &self.parts {
+            rounds.push(part.let_go(nodes, view, linger_until));
+        }
+        rounds
     }
 
     /// The names of its resources, in order.

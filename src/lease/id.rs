@@ -1,7 +1,7 @@
 //! The id in a token, which also says since when its lease is held and how the token came to be.
 //!
 //! It is 32 hexadecimal digits: a capital for the [`Origin`], 11 for the time and 20 at random. So
-//! a token is no longer for what it tells. Release 0.1 draws all 32 at random, in lower case.
+//! these facts add nothing to its length. Release 0.1 draws all 32 at random, in lower case.
 
 use std::time::Duration;
 
@@ -95,11 +95,16 @@ impl Leases {
 
 #[test]
 fn an_id_reads_back_and_one_of_release_one_is_told_apart() {
-    for origin in [Origin::Acquired, Origin::Resumed, Origin::Detached] {
-        for (since, random) in [(0, 0), (1_798_783_638_396, 7), (u64::MAX, u128::MAX)] {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    let rng = &mut StdRng::seed_from_u64(17);
+    let edges = [(0, 0), (u64::MAX, u128::MAX)];
+    for (since, random) in edges.into_iter().chain((0..1_000).map(|_| rng.random())) {
+        for origin in [Origin::Acquired, Origin::Resumed, Origin::Detached] {
             let (id, mut buffer) = (TokenId::new(origin, since, random), [0; 32]);
-            assert_eq!(TokenId::parse(id.encode(&mut buffer)), Some(id));
-            assert_eq!(TokenId::parse(&id.encode(&mut buffer).to_lowercase()), None);
+            let text = id.encode(&mut buffer);
+            assert_eq!(TokenId::parse(text), Some(id));
+            assert_eq!(TokenId::parse(&text.to_lowercase()), None);
+            assert_eq!(TokenId::parse(&text[..since as usize % 32]), None);
         }
     }
 }

@@ -9,6 +9,7 @@ mod attempt;
 mod commands;
 mod detach;
 mod engine;
+mod enrolment;
 mod exit;
 mod guard;
 mod handle;

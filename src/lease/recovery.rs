@@ -1,81 +1,35 @@
-//! A holder's part in recovery: keeping its enrolment, and putting its leases back on nodes that
-//! are out for a founding.
+//! A holder's part in recovery: putting its leases back on nodes that are out for a founding.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::held::{Lease, Leases, Part};
 use super::state::Phase;
 use crate::backoff::Backoff;
 use crate::error::{Loss, Problem};
-use crate::membership::{Epoch, View};
+use crate::membership::View;
 use crate::quorum::{NodeSet, blocking_set};
 use crate::round::Call;
-use crate::time::{Moment, millis};
+use crate::time::millis;
 use crate::transport::{Script, script};
 
 static RECLAIM: Script = script!("../lua/prelude.lua", "../lua/rivals.lua", "lua/reclaim.lua");
 
-/// How often the enrolment is held against the leases.
-const REVIEW: Duration = Duration::from_secs(2);
 /// The bytes of keys and tokens in one call, which is about 400 ordinary ones.
 const PAGE_BYTES: usize = 48 * 1024;
 /// How many calls a node has under way.
 const PAGES: usize = 4;
 /// The pauses before a node that did not take every lease is tried again.
 const RETRY: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-/// How often a client that has reported looks whether its report is still the right one. Every
-/// holder does so for each node throughout the pause.
-const VERSION_CHECK: Duration = Duration::from_millis(500);
 
 /// One key of a lease, by its position.
 type Item = (Arc<Lease>, usize);
 
 impl Leases {
-    /// Voids the rounds in flight, and so gives every lease that has validity or can still gain it
-    /// from an earlier round.
-    pub(super) fn list(&self) -> (Epoch, Vec<Arc<Lease>>) {
-        let epoch = self.nodes.next_epoch();
-        (epoch, self.live())
-    }
-
-    /// Until when the enrolment must last for `leases`, if each were renewed now.
-    fn needed_for(&self, leases: &[Arc<Lease>]) -> Moment {
-        let now = self.nodes.now();
-        leases.iter().map(|lease| lease.state.lock().reach(now)).max().unwrap_or_default()
-    }
-
-    /// Keeps the enrolment ahead of the leases, and not far longer, for as long as the client lives.
-    pub(super) async fn keep_enrolled(&self) {
-        loop {
-            sleep(REVIEW).await;
-            let too_long = self.nodes.review_enrolment(self.needed_for(&self.live()));
-            // During a founding, a new version would need a new report.
-            if too_long && self.nodes.view().has_majority() {
-                let (epoch, leases) = self.list();
-                self.nodes.shorten_enrolment(self.needed_for(&leases), epoch);
-            }
-        }
-    }
-
-    /// Withdraws the enrolment unless a lease is held, and waits until the nodes that answer have had
-    /// that and the releases before it.
-    pub async fn leave(&self) {
-        self.live().iter().for_each(|lease| lease.decline(self));
-        if self.live().is_empty()
-            && let (epoch, leases) = self.list()
-            && leases.is_empty()
-        {
-            self.nodes.shorten_enrolment(Moment::ORIGIN, epoch);
-        }
-        self.nodes.stop_witnessing();
-        self.nodes.drain_enrolment().await;
-    }
-
     /// Puts the leases back on each node that is out for a founding, for as long as the client lives.
     pub(super) async fn reclaim(&self) {
         join_all(self.nodes.all().iter().map(|node| self.reclaim_on(node))).await;
@@ -87,18 +41,28 @@ impl Leases {
             let view = nodes.view();
             if view.founders().contains(node) {
                 let version = nodes.refresh_version();
-                let due = Some((view.stamp(node), version));
+                // A node keeps a report for as long as its nonce, through any stall or reconnect. If it
+                // misses a renewal meanwhile, there is a new version.
+                let due = Some((view.nonce(node), version));
                 if reported != due {
                     if let Err(problem) = self.put_back(&view, node, version).await {
                         tracing::debug!(node, %problem, "leases were not all put back");
                         let pause = backoff.next(&*nodes.settings.env);
-                        let _ = timeout(pause, nodes.changed(&view)).await;
+                        if problem == Problem::Timeout {
+                            nodes.yield_after_timeout(&view).await;
+                        } else {
+                            let _ = timeout(pause, nodes.changed(&view)).await;
+                        }
                         continue;
                     }
                     (reported, backoff) = (due, Backoff::new(RETRY));
                 }
                 // A caller that is late with an old view can still start a version to report.
-                let _ = timeout(VERSION_CHECK, nodes.changed(&view)).await;
+                tokio::select! {
+                    biased;
+                    () = nodes.changed(&view) => {}
+                    () = nodes.version_outdated(version) => {}
+                }
             } else {
                 nodes.changed(&view).await;
             }
@@ -107,6 +71,7 @@ impl Leases {
 
     /// Puts every lease on `node`, the most urgent first, and then reports there.
     async fn put_back(&self, view: &View, node: usize, version: u64) -> Result<(), Problem> {
+        self.nodes.begin_report(node, version);
         let (_, mut leases) = self.list();
         leases.sort_by_cached_key(|lease| lease.state.lock().end());
         let (mut pages, mut page, mut bytes) = (Vec::new(), Vec::new(), 0);

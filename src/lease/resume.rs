@@ -160,17 +160,13 @@ impl<'a> Resumption<'a> {
         let receipt = view.new_token(key, text);
         // It may be sent several times, and even a node that says no keeps it.
         receipt.grant();
-        let mut pending = Attempt {
-            nodes,
-            parts: smallvec![Part { token: receipt.clone(), ticket: None }],
-            valid_until: Moment::ORIGIN,
-            turn: Turn::default(),
-        };
+        let part = Part { token: receipt.clone(), ticket: None };
+        let mut pending = Attempt::pending(nodes, smallvec![part]);
         let spend = Spend { receipt, ttl };
         let mut round = nodes.send(&view, spend.clone(), view.voters());
         nodes.list_lingering(&spend.receipt.key, ttl).verdict().await;
 
-        let mut retry = nodes.retry(nodes.now() + nodes.settings.outage_timeout.max(BRIEFLY));
+        let mut retry = nodes.retry(nodes.outage_deadline());
         loop {
             let Outcome { verdict, votes } = round.outcome().await;
             match verdict {

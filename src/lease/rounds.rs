@@ -4,13 +4,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
+use tokio::time::timeout;
+
 use super::commands::Step;
 use super::held::{Lease, Leases, Part, Rounds};
 use super::state::Phase;
 use crate::error::{Loss, Result};
 use crate::membership::{Epoch, View};
 use crate::quorum::Verdict;
-use crate::round::{Blocker, Lane};
+use crate::round::{Lane, Round};
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
 
@@ -70,6 +73,8 @@ impl Lease {
     ) -> Result<Accepted> {
         let (nodes, mut rounds, mut sent) = (&leases.nodes, Rounds::new(), Moment::ORIGIN);
         let mut epoch = Epoch::default();
+        // During a founding only renewals are asked for.
+        let version = (!view.has_majority()).then(|| nodes.refresh_version());
         for Part { token, .. } in &self.parts {
             let pass = lane.enter(&token.key).await;
             if rounds.is_empty() {
@@ -79,16 +84,17 @@ impl Lease {
             }
             rounds.push(nodes.keeping_round(&view, step(rounds.len()).of(token), pass));
         }
-        let (mut numbers, mut failure) = (None, None);
+        if version.is_some() {
+            let left = self.held(leases).map(|(state, now)| state.end().since(now))?;
+            let stragglers = join_all(rounds.iter().map(Round::last_vote));
+            let _ = timeout(left / 4, stragglers).await;
+        }
+        let (mut numbers, mut failure, mut everywhere) = (None, None, nodes.all());
         for (part, round) in self.parts.iter().zip(rounds) {
             let outcome = round.outcome().await;
-            let broken = outcome.votes.blockers.contains(&Blocker::Broken);
+            everywhere = everywhere & outcome.votes.tally.yes;
             // During a founding, a node that lacks the token may be about to get it back.
-            if broken || outcome.verdict == Verdict::Refused && view.has_majority() {
-                let reason = if broken { Loss::Broken } else { Loss::Gone };
-                self.lose(leases, &mut self.look(leases).0, reason);
-                return Err(self.error(leases, reason));
-            }
+            self.heed(leases, &outcome, view.has_majority())?;
             // Only now that a majority has answered, and not shown the lease gone, is it right to
             // put the token where it is missing. Doing so blindly could hide a loss.
             if outcome.verdict != Verdict::NoQuorum {
@@ -98,6 +104,11 @@ impl Lease {
                 failure.get_or_insert_with(|| nodes.no_quorum(&view, &outcome.votes.problems));
             }
             numbers = numbers.or(outcome.votes.numbers);
+        }
+        if failure.is_none()
+            && version.is_some_and(|number| !nodes.reports_allow(number, everywhere))
+        {
+            failure = Some(nodes.no_quorum(&view, &[]));
         }
         let numbers = numbers.unwrap_or(0..=0);
         failure.map_or(Ok(Accepted { view, sent, epoch, numbers }), Err)
@@ -143,7 +154,7 @@ impl Lease {
     /// stored in a second round.
     pub(super) async fn draw_fence(&self, leases: &Leases) -> Result<u64> {
         let (nodes, lane) = (&leases.nodes, &leases.fencing);
-        let deadline = nodes.now() + nodes.settings.outage_timeout.max(BRIEFLY);
+        let deadline = nodes.outage_deadline();
         let (mut retry, mut proposal) = (nodes.retry(deadline), nodes.propose_fence());
         loop {
             let draw = move |position| match position {

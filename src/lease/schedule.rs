@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::time::Moment;
-
-/// The longest sleep. Timers stop during suspend, so this bounds how late an item is then served.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 /// An item's place: when it is due, and a number to tell ties apart.
 pub(super) type Slot = (Moment, u64);
@@ -58,12 +54,13 @@ impl<T: Clone> Schedule<T> {
         self.items.lock().by_slot.values().cloned().collect()
     }
 
-    /// The items that are due, which the caller must move or remove, and when to look again.
-    pub fn due(&self, now: Moment) -> (Vec<T>, Option<Moment>) {
+    /// The items that are due, which the caller must move or remove, and when to look again. While
+    /// there are any items, that is by `latest`.
+    pub fn due(&self, now: Moment, latest: Moment) -> (Vec<T>, Option<Moment>) {
         let Items { by_slot, wakes_at, .. } = &mut *self.items.lock();
         let due = by_slot.range(..=(now, u64::MAX)).map(|(_, item)| item.clone()).collect();
         let next = by_slot.range((Excluded((now, u64::MAX)), Unbounded)).next();
-        let next = next.map_or(Moment::NEVER, |((due, _), _)| *due).min(now + LONGEST_SLEEP);
+        let next = next.map_or(Moment::NEVER, |((due, _), _)| *due).min(latest);
         // Keeping a plan whose item has gone saves waking up for each of a run of short holds.
         let planned = wakes_at.filter(|&planned| planned > now);
         *wakes_at = planned.into_iter().chain((!by_slot.is_empty()).then_some(next)).min();

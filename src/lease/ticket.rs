@@ -188,6 +188,7 @@ impl Leases {
 }
 
 /// The id in all of a client's tickets. It names the sign of life, and its upper half the channel.
+/// It is doubled because the scripts of release 0.1 expect 32 digits.
 fn client_id(nodes: &Nodes) -> String {
     format!("{0:016x}{0:016x}", nodes.id)
 }

@@ -90,7 +90,8 @@ impl Leases {
         let mut timer = std::pin::pin!(sleep(Duration::ZERO));
         loop {
             let now = self.nodes.now();
-            let (due, mut next) = self.schedule.due(now);
+            // Timers stop during suspend, so looking on every beat bounds how late a visit then is.
+            let (due, mut next) = self.schedule.due(now, now + self.nodes.until_beat());
             due.into_iter().for_each(|lease| waiting.add(self, lease));
             while let Some(lease) = waiting.next(now, load < ROOM) {
                 load += weight(&lease);

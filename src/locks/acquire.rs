@@ -19,7 +19,7 @@ use crate::membership::Nodes;
 use crate::time::Moment;
 
 /// How one kind of lock carries out a request.
-type Run<T> = Box<dyn FnOnce(Request) -> BoxFuture<'static, Result<T>> + Send + Sync>;
+type Run<T> = Box<dyn FnOnce(Arc<Shared>, Request) -> BoxFuture<'static, Result<T>> + Send + Sync>;
 
 /// A request for a lock. Chain modifiers onto it, then await it.
 ///
@@ -34,6 +34,7 @@ type Run<T> = Box<dyn FnOnce(Request) -> BoxFuture<'static, Result<T>> + Send + 
 /// Dropping the future leaves the queue and releases whatever the nodes had granted.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Acquire<T = Guard> {
+    shared: Arc<Shared>,
     request: Result<Request>,
     run: Run<T>,
 }
@@ -55,8 +56,8 @@ impl<T: 'static> Acquire<T> {
             arrival: Moment::ORIGIN,
             patience: Duration::MAX,
         });
-        let shared = shared.clone();
-        Self { request, run: Box::new(|request| Box::pin(checked(shared, request, run))) }
+        let run: Run<T> = Box::new(|shared, request| Box::pin(checked(shared, request, run)));
+        Self { shared: shared.clone(), request, run }
     }
 
     fn change(mut self, change: impl FnOnce(&mut Request)) -> Self {
@@ -151,7 +152,7 @@ impl<T: Send + 'static> IntoFuture for Acquire<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         match self.request {
-            Ok(request) => (self.run)(request),
+            Ok(request) => (self.run)(self.shared, request),
             Err(error) => Box::pin(std::future::ready(Err(error))),
         }
     }
@@ -170,11 +171,10 @@ fn keys(
     prefix: &str,
     names: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> Result<SmallVec<[Key; 1]>> {
-    let mut keys = names
-        .into_iter()
-        .take(MAX_NAMES + 1)
-        .map(|name| key(prefix, name.as_ref()))
-        .collect::<Result<SmallVec<_>>>()?;
+    let mut keys = SmallVec::new();
+    for name in names.into_iter().take(MAX_NAMES + 1) {
+        keys.push(key(prefix, name.as_ref())?);
+    }
     require!((1..=MAX_NAMES).contains(&keys.len()), "lock_all takes from 1 to {MAX_NAMES} names");
     keys.sort_unstable();
     keys.dedup();
@@ -198,7 +198,9 @@ async fn checked<T, F: Future<Output = Result<T>>>(
     let span = tracing::debug_span!("acquire", key = ?request.keys[0], mode = ?request.mode, ttl = ?request.terms.ttl);
     let result = if others < MAX_PENDING {
         let run = async {
-            discount_start(&client.engine.nodes, &mut request).await?;
+            if !request.patience.is_zero() && request.deadline() != Moment::NEVER {
+                discount_start(&client.engine.nodes, &mut request).await?;
+            }
             run(client.clone(), request).await
         };
         run.instrument(span.clone()).await
@@ -212,7 +214,7 @@ async fn checked<T, F: Future<Output = Result<T>>>(
 
 /// Waits out first contact or a founding, and adds that time to a limited wait, which is for holders.
 async fn discount_start(nodes: &Nodes, request: &mut Request) -> Result<()> {
-    if request.patience.is_zero() || request.deadline() == Moment::NEVER || !nodes.is_starting() {
+    if !nodes.is_starting() {
         return Ok(());
     }
     match nodes.majority(Moment::ORIGIN).await {

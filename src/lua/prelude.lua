@@ -92,7 +92,9 @@ local function put(lock, entry, ms)
   end
   call('ZADD', lock.set, digits(now() + ms), entry)
   local value = TAG .. mode .. '*'
-  if lock.value ~= value then call('SET', lock.key, value) end
+  -- Even if it had this value: before Redis 7.2 the clock runs during a script, so an earlier `seal`
+  -- may have deleted the key.
+  call('SET', lock.key, value)
   lock.value, lock.mode = value, mode
   seal(lock)
 end

@@ -19,6 +19,9 @@ local function admits(lock, mode)
   return mode == 'r' or count(lock) < tonumber(string.sub(mode, 2))
 end
 
+-- Whether a key has several readers, or several permits, and nothing else.
+local function is_shared(lock) return lock.set and lock.mode ~= 'x' and lock.mode ~= 'm' end
+
 -- Sends a message to the client of a ticket. Returns how long the key may be kept for it, or nil if
 -- the client is gone: it has given no sign of life, or it listened and its connection has closed.
 local function hail(ticket, message)

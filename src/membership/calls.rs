@@ -6,8 +6,8 @@ use redis::Value;
 
 use crate::error::Problem;
 use crate::keys::Key;
-use crate::round::{Call, Node, parse};
-use crate::transport::{Script, Sighting, script, unexpected};
+use crate::round::{Call, Node};
+use crate::transport::{Script, Sighting, convert, script, unexpected};
 
 pub(super) static PROBE: Script = script!("lua/probe.lua");
 static CHECK: Script = script!("../lua/counter.lua", "lua/check.lua");
@@ -17,6 +17,9 @@ static READ: Script = script!("../lua/prelude.lua", "../lua/tickets.lua", "lua/r
 static RESTORE: Script =
     script!("../lua/prelude.lua", "../lua/counter.lua", "../lua/rivals.lua", "lua/restore.lua");
 static SWAP: Script = script!("lua/swap.lua");
+
+/// The most keys that one call reads.
+pub(crate) const READ_PAGE: usize = 400;
 
 /// Something that a node has on a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +55,7 @@ pub(super) fn read_keys(keys: &[Key], waiters: bool) -> Call {
 
 /// What the answer to [`read_keys`] says is on each of `keys`.
 pub(super) fn found_on(keys: &[Key], answer: Value) -> Result<Vec<Vec<Found>>, Problem> {
-    let each: Vec<Value> = parse(answer)?;
+    let each: Vec<Value> = convert(answer)?;
     let found = |pair: &[Value]| match pair {
         [Value::BulkString(text), Value::Int(ms)] => {
             Ok(match u64::try_from(*ms).map(Duration::from_millis) {

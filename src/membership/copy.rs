@@ -7,9 +7,8 @@ use futures::future::{try_join, try_join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex as AsyncMutex, mpsc};
-use tokio::time::timeout;
 
-use super::calls::{Found, Lead, Write};
+use super::calls::{Found, Lead, READ_PAGE, Write};
 use super::enrol::Set;
 use super::mark::Cause;
 use super::nodes::Nodes;
@@ -26,14 +25,10 @@ use crate::time::Moment;
 const LEAD: Duration = Duration::from_millis(200);
 /// The longest lead. The last round trip measured may have spanned a whole partition.
 const LONGEST_LEAD: Duration = Duration::from_secs(1);
-/// How often the clients that do not lead ask after the lead, all together, and the longest that
-/// one of them waits to.
-const ASK_EVERY: Duration = Duration::from_millis(15);
+/// The longest that a client which does not lead waits to ask again.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The most entries in one write.
 const WRITES: usize = 200;
-/// The most keys in one read.
-const READS: usize = 400;
 /// How many pages a scan may be ahead of the copying.
 const PAGES_AHEAD: usize = 8;
 
@@ -70,14 +65,18 @@ impl Copy<'_> {
     /// Becomes the client that does this copy, and gives how far others have come. If another leads,
     /// it waits for its own turn to ask again, and fails.
     pub async fn take_lead(&self) -> Result<Progress, Problem> {
-        let saved = match self.lead(&[]).await? {
-            Lead::Ours(saved) => serde_json::from_slice::<Progress>(&saved).ok(),
-            Lead::Taken { clients } => {
-                let longest = LONGEST_WAIT.min(2 * ASK_EVERY * clients.min(1 << 16) as u32);
-                let share = f64::from(self.all.settings.env.random() as u16) / f64::from(u16::MAX);
-                let _ = timeout(longest.mul_f64(share), self.all.changed(self.view)).await;
+        let saved = match self.lead(&[]).await {
+            Ok(Lead::Ours(saved)) => serde_json::from_slice::<Progress>(&saved).ok(),
+            Ok(Lead::Taken { clients }) => {
+                self.all.note_crowd(clients);
+                self.all.yield_to_crowd(self.view, LONGEST_WAIT).await;
                 return Err(Problem::Repairing);
             }
+            Err(Problem::Timeout) => {
+                self.all.yield_after_timeout(self.view).await;
+                return Err(Problem::Timeout);
+            }
+            Err(problem) => return Err(problem),
         };
         let mut targets: Vec<u64> =
             self.targets.iter().map(|node| self.view.nodes[node].nonce()).collect();
@@ -160,7 +159,10 @@ impl Copy<'_> {
         let mut order: Vec<usize> = self.sources.iter().collect();
         if self.keep == Keep::Everything {
             let alone = order.len() == 1;
-            order.retain(|&node| !alone && seen[node].standing != Standing::Out(Cause::Empty));
+            // A slot whose migration was aborted has lost its mark, but may still have locks.
+            let is_slot = |node: usize| !self.all.nodes[node].hash_tag().is_empty();
+            let is_empty = |node: usize| seen[node].standing == Standing::Out(Cause::Empty);
+            order.retain(|&node| !alone && (is_slot(node) || !is_empty(node)));
             return order;
         }
         let work_left = |&node: &usize| {
@@ -198,7 +200,7 @@ impl Copy<'_> {
             let mut pages = Vec::new();
             while receiver.recv_many(&mut pages, PAGES_AHEAD).await > 0 {
                 let (keys, cursors): (Vec<Vec<Key>>, Vec<u64>) = pages.drain(..).unzip();
-                for keys in keys.concat().chunks(READS) {
+                for keys in keys.concat().chunks(READ_PAGE) {
                     self.copy_found(node, keys, copied).await?;
                 }
                 progress.lock().cursors.extend(cursors.last().map(|&last| (seen.nonce(), last)));

@@ -14,7 +14,7 @@ use super::copy::{Copy, Keep};
 use super::mark::Cause;
 use super::nodes::Nodes;
 use super::plan::{DEFERENCE, cause_for_founding, founding, pause_left};
-use super::repair::Attempt;
+use super::repair::StepResult;
 use super::seen::Standing;
 use super::view::View;
 use crate::error::Problem;
@@ -28,7 +28,7 @@ const LOOK: Duration = Duration::from_millis(100);
 const LEAST_SCAN: Duration = Duration::from_millis(500);
 
 impl Nodes {
-    pub(super) async fn found(&self, view: &View) -> Attempt {
+    pub(super) async fn found(&self, view: &View) -> StepResult {
         if !view.connecting().is_empty() {
             let grace = STRAGGLERS + 4 * self.slowest(view.answering());
             if timeout(grace, self.changed(view)).await.is_ok() {
@@ -83,7 +83,7 @@ impl Nodes {
     }
 
     /// Waits until the pause is over, and every client that may hold a lease has put it back.
-    async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> Attempt {
+    async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> StepResult {
         while self.view().version == view.version {
             let ages = self.second_look(view).await?;
             let left = self.pause_left(view, |node| ages.get(&node).copied().unwrap_or_default());

@@ -203,6 +203,35 @@ mod tests {
     }
 
     #[test]
+    fn any_mark_reads_back_and_a_damaged_one_is_refused_or_sound() {
+        use rand::{RngExt, SeedableRng, rngs::StdRng};
+        let rng = &mut StdRng::seed_from_u64(17);
+        for _ in 0..3_000 {
+            let (nodes, deployment) = (rng.random_range(1..10), rng.random());
+            let bid =
+                Bid { deployment, seat: rng.random_range(0..nodes), generation: rng.random() };
+            let (nonce, bid) = (rng.random::<u64>().max(1), rng.random_bool(0.5).then_some(bid));
+            let mut mark = Mark::out(nodes, nonce, &Default::default(), 5, Cause::Restarted, bid);
+            if rng.random() {
+                let member = |_| Member::from((rng.random(), rng.random(), "\"é\\:1".to_owned()));
+                mark =
+                    mark.admitted(Roster { deployment, seats: (0..nodes).map(member).collect() });
+            }
+            let mut bytes = mark.to_bytes();
+            assert_eq!(Mark::parse(&bytes), Ok(Some(mark)));
+            let at = rng.random_range(1..bytes.len());
+            assert_eq!(Mark::parse(&bytes[..at]), Err(Problem::BadMark));
+            bytes[at.min(rng.random_range(1..80))] = b"0129,]}\""[rng.random_range(0..8)];
+            if let Ok(Some(Mark { nodes, state, .. })) = Mark::parse(&bytes) {
+                match state {
+                    State::In(roster) => assert_eq!(roster.seats.len(), nodes),
+                    State::Out { bid, .. } => assert!(bid.is_none_or(|bid| bid.seat < nodes)),
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_newer_format_is_told_from_rubbish() {
         assert_eq!(Mark::parse(br#"{"format":2,"x":[]}"#), Err(Problem::NewerFormat(2)));
         assert_eq!(Mark::parse(b"hello"), Err(Problem::BadMark));

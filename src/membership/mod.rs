@@ -3,12 +3,14 @@
 //! Each connection publishes a node's mark. A [`View`] is a pure function of those, and says whose
 //! votes count. `plan` is a pure function of a view, and says what would make more nodes vote;
 //! `repair` and `founding` carry that out, and `enrol` says whom a founding
-//! must wait for. The rooms above reach the nodes only through [`Nodes`].
+//! must wait for. `resize`, `reset` and `health` serve operators, and `survey`, `scan` and `search` only
+//! read. The modules above reach the nodes only through [`Nodes`].
 
 mod annex;
 mod calls;
 mod census;
 mod copy;
+mod crowd;
 mod enrol;
 mod founding;
 mod health;
@@ -28,7 +30,7 @@ mod survey;
 mod tests;
 mod view;
 
-pub(crate) use calls::Found;
+pub(crate) use calls::{Found, READ_PAGE};
 pub(crate) use enrol::Epoch;
 pub use health::{Health, NodeHealth, NodeState};
 pub(crate) use nodes::Nodes;

@@ -1,7 +1,7 @@
 //! A client's nodes: the present view of them, and rounds under a view.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -18,7 +18,7 @@ use crate::quorum::NodeSet;
 use crate::round::{Call, Command, Fanout, Pass, Retry, Round};
 use crate::settings::{BRIEFLY, PAUSE, Settings};
 use crate::time::Moment;
-use crate::transport::{Setup, Target, Transport};
+use crate::transport::{BEAT, Setup, Target, Transport};
 
 /// How long the first round waits for the other nodes once a majority has answered.
 const FIRST_ROUND_GRACE: Duration = Duration::from_millis(3);
@@ -37,6 +37,8 @@ pub(crate) struct Nodes {
     view: Mutex<(Arc<View>, Memory)>,
     /// Whether a majority has ever been reached. It only saves waiting, and orders nothing else.
     warm: AtomicBool,
+    /// How many clients there were when a node last said so.
+    pub(super) crowd: AtomicU32,
 }
 
 impl Nodes {
@@ -56,8 +58,8 @@ impl Nodes {
         let transport = Arc::new(Transport::new(settings.clone(), setup, targets.len()));
         let (nodes, mut memory) = (Fanout::new(&transport, targets), Memory::default());
         let view = Mutex::new((look(&transport, &nodes, &mut memory), memory));
-        let (enrolments, warm) = Default::default();
-        Self { settings, names, id, nodes, enrolments, transport, view, warm }
+        let (enrolments, warm, crowd) = Default::default();
+        Self { settings, names, id, nodes, enrolments, transport, view, warm, crowd }
     }
 
     /// Keeps the nodes connected and serves their queues. `on_message` gets what a node publishes
@@ -80,6 +82,16 @@ impl Nodes {
     /// Has the nodes watched closely for the next second. An idle client hardly looks at them.
     pub fn stay_alert(&self) {
         self.transport.stay_alert(self.now());
+    }
+
+    /// The time until the client's routine work is next done.
+    pub fn until_beat(&self) -> Duration {
+        self.transport.until_beat(BEAT)
+    }
+
+    /// When a call that rides out an outage, and begins now, gives up.
+    pub fn outage_deadline(&self) -> Moment {
+        self.now() + self.settings.outage_timeout.max(BRIEFLY)
     }
 
     /// Paces the tries of a call that gives up at `deadline`.
@@ -187,9 +199,10 @@ impl Nodes {
         }
     }
 
-    /// Resolves once every listed node, spares too, has answered or failed for the first time.
+    /// Waits until every listed node, spares too, has answered or failed for the first time.
     pub(super) async fn first_contact(&self) {
-        self.until(|view| !view.awaits_contact()).await;
+        let contact = self.until(|view| !view.awaits_contact());
+        let _ = timeout(self.settings.contact_timeout(), contact).await;
     }
 
     /// Like [`Self::first_contact`], but a silent minority is given only a moment.
@@ -236,7 +249,7 @@ impl Nodes {
     }
 
     pub fn all(&self) -> NodeSet {
-        (0..self.nodes.len()).collect()
+        NodeSet::first(self.nodes.len())
     }
 
     /// A moment on the client's clock, as microseconds on the nodes' clocks. Clients agree on this

@@ -26,7 +26,7 @@ const RETRY: (Duration, Duration) = (Duration::from_millis(2), Duration::from_mi
 /// How often a node with rubbish in our keys is looked at again.
 const RESCREEN: Duration = Duration::from_secs(1);
 
-pub(super) type Attempt = Result<(), Problem>;
+pub(super) type StepResult = Result<(), Problem>;
 
 impl Nodes {
     /// Repairs nodes for as long as the client lives.
@@ -91,7 +91,13 @@ impl Nodes {
     }
 
     /// Replaces a node's mark, and with an `annex` that too.
-    async fn swap(&self, view: &View, node: usize, mark: &Mark, annex: Option<Annex>) -> Attempt {
+    async fn swap(
+        &self,
+        view: &View,
+        node: usize,
+        mark: &Mark,
+        annex: Option<Annex>,
+    ) -> StepResult {
         let old = view.nodes[node].sighting.as_ref().ok_or(Problem::Changed)?;
         let annex = annex.map(|annex| annex.to_bytes()).unwrap_or_default();
         let swapped = self.nodes[node].swap_mark(old, &mark.to_bytes(), &annex).await;
@@ -110,11 +116,11 @@ impl Nodes {
         node: usize,
         cause: Cause,
         bid: Option<Bid>,
-    ) -> Attempt {
+    ) -> StepResult {
         self.mark_out_for(&view.layout, view, node, (cause, bid), Annex::default()).await
     }
 
-    async fn mark_spare(&self, view: &View, node: usize) -> Attempt {
+    async fn mark_spare(&self, view: &View, node: usize) -> StepResult {
         let notes = Annex { spare: true, ..Annex::default() };
         self.mark_out_for(&view.layout, view, node, (Cause::Displaced, None), notes).await
     }
@@ -127,7 +133,7 @@ impl Nodes {
         node: usize,
         (cause, bid): (Cause, Option<Bid>),
         notes: Annex,
-    ) -> Attempt {
+    ) -> StepResult {
         let seen = &view.nodes[node];
         let facts = &seen.sighting.as_ref().ok_or(Problem::Changed)?.facts;
         let nonce = (self.settings.env.random() as u64).max(1);
@@ -139,7 +145,14 @@ impl Nodes {
         self.swap(view, node, &mark, Some(annex)).await
     }
 
-    async fn annotate(&self, view: &View, node: usize) -> Attempt {
+    /// Marks `nodes` out for `layout`, with the word that this list is the present one.
+    pub(super) async fn enlist(&self, view: &View, layout: &Layout, nodes: NodeSet, cause: Cause) {
+        let notes = Annex { retired: view.retired_by_operator(), ..Annex::default() };
+        let mark = |node| self.mark_out_for(layout, view, node, (cause, None), notes.clone());
+        join_all(nodes.iter().map(mark)).await;
+    }
+
+    async fn annotate(&self, view: &View, node: usize) -> StepResult {
         let seen = &view.nodes[node];
         let mark = seen.mark.as_ref().ok_or(Problem::Changed)?;
         let notes = seen.annex.clone().unwrap_or_default();
@@ -166,7 +179,7 @@ impl Nodes {
         answer
     }
 
-    async fn rescreen(&self, view: &View, node: usize) -> Attempt {
+    async fn rescreen(&self, view: &View, node: usize) -> StepResult {
         let Standing::Spoiled(key) = &view.nodes[node].standing else { return Ok(()) };
         match self.nodes[node].check(key).await {
             Ok(()) => self.mark_out(view, node, Cause::Restarted, None).await,
@@ -177,7 +190,7 @@ impl Nodes {
         }
     }
 
-    pub(super) async fn admit(&self, view: &View, nodes: &[usize], roster: &Roster) -> Attempt {
+    pub(super) async fn admit(&self, view: &View, nodes: &[usize], roster: &Roster) -> StepResult {
         for &node in nodes {
             let mark = view.nodes[node].mark.as_ref().ok_or(Problem::Changed)?;
             let annex = view.nodes[node].annex_with(&view.retired);
@@ -193,7 +206,7 @@ impl Nodes {
         Ok(())
     }
 
-    async fn repair(&self, view: &View, target: usize, bid: Bid, needed: usize) -> Attempt {
+    async fn repair(&self, view: &View, target: usize, bid: Bid, needed: usize) -> StepResult {
         let newcomer = member(&view.nodes[target], bid.generation);
         let retired = view.retired_by_swap(bid.seat);
         // Changing the voters' marks voids every round in flight that counted the seat's last

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::{join_all, try_join_all};
-use tokio::time::{sleep, timeout};
+use futures::future::try_join_all;
+use tokio::time::sleep;
 
-use super::annex::Annex;
-use super::calls::Found;
+use super::calls::{Found, READ_PAGE};
 use super::census::{members, merge_rosters};
 use super::mark::Cause;
 use super::nodes::Nodes;
@@ -16,9 +15,6 @@ use crate::backoff::jitter;
 use crate::error::{Error, Result, require};
 use crate::holder::Holder;
 use crate::quorum::majority;
-
-/// How many keys one call reads.
-const PAGE: usize = 400;
 
 impl View {
     /// Whether this list is that of a deployment that works.
@@ -44,7 +40,7 @@ impl Nodes {
     /// Fails if a reset would break a deployment that someone is using, or would drop its leases only
     /// because a listed node is away.
     pub async fn refuse_to_strand(&self) -> Result<()> {
-        let _ = timeout(self.settings.contact_timeout(), self.first_contact()).await;
+        self.first_contact().await;
         let view = self.view();
         if view.needs_no_reset() || !view.has_other_list() {
             return Ok(());
@@ -62,7 +58,7 @@ impl Nodes {
         let rolls = rolls.map_err(|_| view.lacks_nodes())?;
         let mut users: BTreeSet<Holder> =
             rolls.into_iter().flat_map(BTreeMap::into_values).collect();
-        for page in Vec::from_iter(self.keys().await?).chunks(PAGE) {
+        for page in Vec::from_iter(self.keys().await?).chunks(READ_PAGE) {
             for found in self.read(page).await?.into_iter().flatten().flatten().flatten() {
                 if let Found::Entry(text, _) = found {
                     users.extend(self.names.parse(&text).and_then(|entry| entry.holder()));
@@ -77,7 +73,7 @@ impl Nodes {
         let settings = &self.settings;
         require!(!settings.read_only, "a read-only client cannot reset the nodes");
         let deadline = self.now() + settings.outage_timeout;
-        let _ = timeout(settings.contact_timeout(), self.first_contact()).await;
+        self.first_contact().await;
         let mut next = None;
         loop {
             let view = self.view();
@@ -100,12 +96,7 @@ impl Nodes {
                 latest.unwrap_or_default().next(ours, claims.map(|claim| claim.deployment))
             });
             let unmarked = usable.iter().filter(|&node| !view.nodes[node].is_reset_for(layout));
-            let out = (Cause::Reset, None);
-            let notes = Annex { retired: view.retired_by_operator(), ..Annex::default() };
-            join_all(
-                unmarked.map(|node| self.mark_out_for(layout, &view, node, out, notes.clone())),
-            )
-            .await;
+            self.enlist(&view, layout, unmarked.collect(), Cause::Reset).await;
             sleep(jitter(&*settings.env, settings.backoff.0)).await;
         }
     }

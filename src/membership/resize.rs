@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
-use tokio::time::timeout;
+use futures::future::try_join_all;
 
-use super::annex::{Annex, Layout, Resize};
+use super::annex::{Layout, Resize};
 use super::census::merge_rosters;
 use super::mark::Cause;
 use super::nodes::Nodes;
@@ -54,7 +53,7 @@ impl Nodes {
     pub async fn resize(&self) -> Result<()> {
         let settings = &self.settings;
         require!(!settings.read_only, "a read-only client cannot resize the deployment");
-        let _ = timeout(settings.contact_timeout(), self.first_contact()).await;
+        self.first_contact().await;
         let (began, ours) = (self.now(), self.nodes.len());
         let mut retry = self.retry(began + settings.outage_timeout.max(2 * PAUSE));
         loop {
@@ -89,12 +88,5 @@ impl Nodes {
         let lacks_one = |client: &String| rolls.iter().any(|roll| !roll.contains_key(client));
         let lacking = clients.into_iter().filter(|(client, _)| lacks_one(client));
         Ok(lacking.map(|(_, holder)| holder.clone()).collect())
-    }
-
-    /// Marks `nodes` out for `layout`, with the word that this list is the present one.
-    async fn enlist(&self, view: &View, layout: &Layout, nodes: NodeSet, cause: Cause) {
-        let notes = Annex { retired: view.retired_by_operator(), ..Annex::default() };
-        let mark = |node| self.mark_out_for(layout, view, node, (cause, None), notes.clone());
-        join_all(nodes.iter().map(mark)).await;
     }
 }

@@ -62,7 +62,7 @@ impl Nodes {
 
     /// Goes through the keys of every node that answers, changing nothing.
     pub async fn search(&self) -> Search {
-        let _ = timeout(self.settings.contact_timeout(), self.first_contact()).await;
+        self.first_contact().await;
         let view = self.view();
         let scans = join_all(self.all().iter().map(|node| self.own_keys(&view, node))).await;
         let mut search = Search::default();

@@ -119,6 +119,7 @@ impl Seen {
         // own mark back without the leases that came later. Promotion gives it a new replication id.
         let resynced = match &self.annex {
             Some(annex) => facts.replication.is_some() && facts.replication != annex.replication,
+            // A mark of release 0.1 has no annex.
             None => facts.promoted,
         };
         let evictions = facts.evictions.as_ref();

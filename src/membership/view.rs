@@ -107,6 +107,10 @@ impl View {
         self.nodes[node].stamp()
     }
 
+    pub fn nonce(&self, node: usize) -> u64 {
+        self.nodes[node].nonce()
+    }
+
     /// A node's mark, exactly as it has it.
     pub fn mark(&self, node: usize) -> &[u8] {
         self.nodes[node].bytes()

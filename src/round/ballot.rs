@@ -1,11 +1,12 @@
 //! One command put to some nodes, and the votes that come back.
 
+use std::future::poll_fn;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 use redis::Value;
-use tokio::sync::Notify;
 
 use super::command::{Blocker, Command, Kind, OVERHEAD, Vote};
 use super::lane::Pass;
@@ -33,8 +34,9 @@ struct Count {
     votes: Votes,
     /// Kept until the verdict.
     pass: Option<Pass>,
-    /// Whether someone waits for the last vote.
-    wants_all: bool,
+    verdict: Option<Verdict>,
+    /// Woken at the verdict and at the last vote.
+    waiter: Option<Waker>,
 }
 
 pub(super) struct Ballot<C: ?Sized = dyn Command> {
@@ -43,8 +45,6 @@ pub(super) struct Ballot<C: ?Sized = dyn Command> {
     pub bytes: usize,
     pub voters: Arc<Voters>,
     count: Mutex<Count>,
-    /// Notified at the verdict, and at the last vote if that is wanted.
-    progress: Notify,
     pub command: C,
 }
 
@@ -57,27 +57,24 @@ impl Ballot {
         pass: Option<Pass>,
     ) -> Arc<Self> {
         let tally = Tally { nodes: voters.size, pending: asked & voters.nodes, ..Tally::default() };
-        let pass = pass.filter(|_| tally.verdict().is_none());
-        let count = Mutex::new(Count {
-            votes: Votes { tally, ..Votes::default() },
-            pass,
-            wants_all: false,
-        });
+        let (votes, verdict) = (Votes { tally, ..Votes::default() }, tally.verdict());
+        let pass = pass.filter(|_| verdict.is_none());
+        let count = Mutex::new(Count { votes, pass, verdict, waiter: None });
         let keys: usize = command.keys().iter().map(|key| key.len()).sum();
         let token = command.token().map_or(0, |(token, _)| token.text.len());
         let (kind, bytes) = (command.kind(), OVERHEAD + keys + token + command.extra_bytes());
         debug_assert!(!kind.shared || command.keys().len() == 1, "a shared script replies by key");
-        Arc::new(Ballot { kind, bytes, voters, count, progress: Notify::new(), command })
+        Arc::new(Ballot { kind, bytes, voters, count, command })
     }
 
     /// Records a vote, or a failure to give one. Only a node's first counts.
+    #[inline]
     pub fn cast(&self, node: usize, vote: Result<Vote, Problem>) {
         let mut count = self.count.lock();
         let (votes, voter) = (&mut count.votes, NodeSet::only(node));
         if !votes.tally.pending.contains(node) {
             return;
         }
-        let before = votes.tally.verdict();
         votes.tally.pending = votes.tally.pending - voter;
         match vote {
             Ok(Vote::Yes(number)) => {
@@ -96,48 +93,51 @@ impl Ballot {
             }
             Err(problem) => votes.problems.push((node, problem)),
         }
-        let after = votes.tally.verdict();
-        debug_assert!(before.is_none() || before == after, "a verdict changed: {:?}", votes.tally);
-        if after != before || votes.tally.pending.is_empty() && count.wants_all {
-            let pass = count.pass.take();
+        let tally = votes.tally;
+        debug_assert!(count.verdict.is_none() || count.verdict == tally.verdict(), "{tally:?}");
+        let is_news = count.verdict.is_none() && {
+            count.verdict = tally.verdict();
+            count.verdict.is_some()
+        };
+        if is_news || tally.pending.is_empty() {
+            let (pass, waiter) = (count.pass.take(), count.waiter.take());
             drop(count);
             drop(pass);
-            self.progress.notify_one();
+            waiter.into_iter().for_each(Waker::wake);
         }
     }
 }
 
-/// A command on its way to the nodes. It goes on whether or not anyone awaits the verdict.
+/// A command on its way to the nodes. It goes on whether or not its one caller awaits the verdict.
 pub(crate) struct Round(pub(super) Arc<Ballot>);
 
 impl Round {
-    async fn until<T>(&self, ready: impl Fn(&mut Votes) -> Option<T>) -> T {
-        loop {
-            if let Some(result) = ready(&mut self.0.count.lock().votes) {
-                return result;
-            }
-            self.0.progress.notified().await;
-        }
+    fn until<T>(&self, ready: impl Fn(&mut Count) -> Option<T>) -> impl Future<Output = T> {
+        poll_fn(move |cx| {
+            let count = &mut *self.0.count.lock();
+            ready(count).map(Poll::Ready).unwrap_or_else(|| {
+                count.waiter = Some(cx.waker().clone());
+                Poll::Pending
+            })
+        })
     }
 
     /// Waits for the verdict, and takes the votes so far.
-    pub async fn outcome(self) -> Outcome {
-        self.until(|votes| {
-            let (tally, verdict) = (votes.tally, votes.tally.verdict()?);
+    pub fn outcome(&self) -> impl Future<Output = Outcome> {
+        self.until(|Count { votes, verdict, .. }| {
+            let (verdict, tally) = ((*verdict)?, votes.tally);
             let votes = std::mem::replace(votes, Votes { tally, ..Votes::default() });
             Some(Outcome { verdict, votes })
         })
-        .await
     }
 
     /// Waits for the verdict.
-    pub async fn verdict(&self) -> Verdict {
-        self.until(|votes| votes.tally.verdict()).await
+    pub fn verdict(&self) -> impl Future<Output = Verdict> {
+        self.until(|count| count.verdict)
     }
 
     /// Waits until every voter that was asked has voted or failed.
-    pub async fn last_vote(&self) {
-        self.0.count.lock().wants_all = true;
-        self.until(|votes| votes.tally.pending.is_empty().then_some(())).await;
+    pub fn last_vote(&self) -> impl Future<Output = ()> {
+        self.until(|count| count.votes.tally.pending.is_empty().then_some(()))
     }
 }

@@ -81,13 +81,22 @@ impl Batch {
     pub fn answer(self, replies: Vec<Value>, node: usize, stamp: u64) -> Leftovers {
         debug_assert_eq!(replies.len(), self.runs.len());
         let (mut ops, mut left) = (self.sent.into_iter().peekable(), Leftovers::default());
-        let mut answer = |op: Op, reply| left.owed.extend(op.answer(node, reply, stamp));
+        let mut answer = |op: Op, reply| {
+            if let Some(owed) = op.answer(node, reply, stamp) {
+                left.owed.push(owed);
+            }
+        };
         for (reply, length) in replies.into_iter().zip(self.runs) {
             let shared = ops.peek().is_some_and(|op| op.ballot.kind.shared);
-            let run = ops.by_ref().take(length);
+            let mut run = ops.by_ref().take(length);
             match reply {
                 _ if is_script_missing(&reply) => left.again.extend(run),
-                one if !shared => run.zip([one]).for_each(|(op, one)| answer(op, one)),
+                one if !shared => {
+                    if let Some(op) = run.next() {
+                        answer(op, one);
+                    }
+                }
+                Value::Int(all) => run.for_each(|op| answer(op, Value::Int(all))),
                 Value::Array(each) if each.len() == length => {
                     run.zip(each).for_each(|(op, one)| answer(op, one));
                 }

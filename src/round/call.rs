@@ -1,11 +1,10 @@
 //! A command whose reply goes to the caller as it is.
 
-use redis::{FromRedisValue, ToRedisArgs, Value};
+use redis::{ToRedisArgs, Value};
 
 use super::command::{Check, Command, Kind, Queue, Recipient, Vote};
-use crate::error::Problem;
 use crate::keys::Key;
-use crate::transport::{Args, Script, Verb, unexpected};
+use crate::transport::{Args, Script, Verb};
 
 /// A script or a plain command, with its keys and arguments. Any reply but an error is a yes.
 pub(crate) struct Call {
@@ -69,9 +68,4 @@ impl Command for Call {
             None => Ok(Vote::Answer(reply)),
         }
     }
-}
-
-/// Converts the answer to a call.
-pub(crate) fn parse<T: FromRedisValue>(answer: Value) -> Result<T, Problem> {
-    T::from_redis_value(answer).map_err(|_| unexpected(&Value::Nil))
 }

@@ -6,7 +6,6 @@ use std::task::Waker;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use smallvec::SmallVec;
 
 use super::ballot::{Ballot, Round};
 use super::command::Command;
@@ -46,12 +45,16 @@ impl Fanout {
             _ => NodeSet::default(),
         };
         let ballot = Ballot::new(command, voters.clone(), nodes, pass);
-        let mut wakers = SmallVec::<[Waker; 8]>::new();
+        let mut wakers = Vec::new();
         for node in nodes.iter() {
             // A node that is out may be getting a copy of the very token that is being removed.
             let debt = if voters.nodes.contains(node) { Debt::Once } else { Debt::Twice };
             let essential = essential.contains(node);
-            wakers.extend(self.nodes[node].push(Op { ballot: ballot.clone(), debt, essential }));
+            if let Some(waker) =
+                self.nodes[node].push(Op { ballot: ballot.clone(), debt, essential })
+            {
+                wakers.push(waker);
+            }
         }
         // Waking last lets the client's task find the command in every queue.
         wakers.into_iter().for_each(Waker::wake);

@@ -24,7 +24,7 @@ mod token;
 mod voters;
 
 pub(crate) use ballot::{Outcome, Round};
-pub(crate) use call::{Call, parse};
+pub(crate) use call::Call;
 pub(crate) use command::{Blocker, Check, Command, Kind, Queue, Recipient, Vote};
 pub(crate) use delivery::Effect;
 pub(crate) use fanout::Fanout;

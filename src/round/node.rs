@@ -8,7 +8,7 @@ use redis::{FromRedisValue, Value};
 
 use super::ballot::{Ballot, Round};
 use super::batch::{Batch, Leftovers};
-use super::call::{Call, parse};
+use super::call::Call;
 use super::command::{Check, Queue};
 use super::delivery::Debt;
 use super::op::Op;
@@ -17,7 +17,7 @@ use super::owed::Owed;
 use super::voters::Voters;
 use crate::error::Problem;
 use crate::quorum::NodeSet;
-use crate::transport::{Backlog, Encoder, Endpoint, Shape, Traffic};
+use crate::transport::{Backlog, Encoder, Endpoint, Shape, Traffic, convert};
 
 /// One node of the client's list.
 pub(crate) struct Node {
@@ -55,11 +55,10 @@ impl Node {
         self.start(call, stamp, false).answer().await
     }
 
-    /// Sends `call` at once, as a [`Queue::Vital`] command and with no reading of the mark. The
-    /// answer need not be awaited.
-    pub fn post(&self, mut call: Call) -> Round {
+    /// Sends `call` at once, as a [`Queue::Vital`] command and with no reading of the mark.
+    pub fn post(&self, mut call: Call) {
         call.kind.queue = Queue::Vital;
-        self.start(call.check(Check::None), None, true)
+        self.start(call.check(Check::None), None, true);
     }
 
     /// Waits for the clean-ups queued so far, and reads the mark afresh.
@@ -84,6 +83,7 @@ impl Node {
     /// Queues `op`, and gives the waker of a connection that was waiting for it. The node is sure
     /// to vote on it, if only with a failure.
     #[must_use]
+    #[inline]
     pub(super) fn push(&self, op: Op) -> Option<Waker> {
         let mut outbox = self.outbox.lock();
         let Err(refused) = outbox.push(op) else { return outbox.waiting.take() };
@@ -103,10 +103,10 @@ impl Node {
 
 impl Round {
     /// Waits for the answer to a call to one node.
-    pub async fn answer<T: FromRedisValue>(self) -> Result<T, Problem> {
+    async fn answer<T: FromRedisValue>(self) -> Result<T, Problem> {
         let mut votes = self.outcome().await.votes;
         match votes.answers.pop() {
-            Some((_, answer)) => parse(answer),
+            Some((_, answer)) => convert(answer),
             None => Err(votes.problems.pop().map_or(Problem::Changed, |(_, problem)| problem)),
         }
     }

@@ -26,6 +26,7 @@ impl Op {
     }
 
     /// What to do with it now, on a node that has `stamp`. If it is skipped, it has failed.
+    #[inline]
     pub fn dispatch(&self, node: usize, stamp: u64) -> Dispatch {
         let Some((token, effect)) = self.ballot.command.token() else { return Dispatch::Send };
         let undisturbed = token.is_undisturbed(node, stamp);
@@ -38,15 +39,15 @@ impl Op {
 
     /// Casts `reply`, after which the node had `stamp`. Like the two methods that follow, it gives
     /// the operation back if the node is still owed it.
+    #[inline]
     pub fn answer(self, node: usize, reply: Value, stamp: u64) -> Option<Self> {
         let Ballot { kind, voters, command, .. } = &*self.ballot;
         let counts = kind.check != Check::Unchanged || voters.count(node, stamp);
-        let vote = command.read(reply, node).map_err(|reply| unexpected(&reply));
-        let vote = vote.and_then(|vote| counts.then_some(vote).ok_or(Problem::Changed));
-        let fate = match vote {
-            Ok(Vote::Yes(_) | Vote::Answer(_)) => Fate::Yes,
-            Ok(Vote::No(_)) => Fate::No,
-            Err(_) => Fate::Failed,
+        let (fate, vote) = match command.read(reply, node) {
+            Err(reply) => (Fate::Failed, Err(unexpected(&reply))),
+            Ok(_) if !counts => (Fate::Failed, Err(Problem::Changed)),
+            Ok(vote @ Vote::No(_)) => (Fate::No, Ok(vote)),
+            Ok(vote) => (Fate::Yes, Ok(vote)),
         };
         self.settle(node, fate, vote)
     }
@@ -63,6 +64,7 @@ impl Op {
         self.settle(node, Fate::Unanswered, Err(problem.clone()))
     }
 
+    #[inline]
     fn settle(self, node: usize, fate: Fate, vote: Result<Vote, Problem>) -> Option<Self> {
         let mut debt = None;
         match self.ballot.command.token() {

@@ -83,11 +83,12 @@ impl Outbox {
     }
 
     /// Queues `op`, or gives it back if the node is too far behind.
+    #[inline]
     pub fn push(&mut self, op: Op) -> Result<(), Op> {
         let fifo = self.fifo(op.ballot.kind.queue);
-        let counted = op.ballot.command.token().is_some() && op.ballot.kind.queue != Queue::Fill;
+        let counted = || op.ballot.command.token().is_some() && op.ballot.kind.queue != Queue::Fill;
         let lags =
-            fifo.optional.bytes >= LAGGING || counted && fifo.optional.commands >= LAGGING_TOKENS;
+            fifo.optional.bytes >= LAGGING || fifo.optional.commands >= LAGGING_TOKENS && counted();
         if fifo.bytes >= FULL || lags && !op.essential {
             return Err(op);
         }

@@ -20,7 +20,7 @@
 //! The highest token seen for a key is kept in `<key>:__redlock:token`, and shared reads add
 //! `<key>:__redlock:readers`. Writes keep a key's TTL, and [`fenced_set_ex`] sets one. The tokens of a
 //! value that expires go a day after it, so a holder that stalls for longer than that can write it
-//! again. Other tokens stay for good.
+//! again. Other tokens stay for good, unless the store itself evicts them or loses its data.
 //!
 //! On a Redis Cluster any key works, and those two get a hash tag for its slot. That takes three
 //! round trips, or one if the key has a hash tag of its own, such as `{stock:42}`.

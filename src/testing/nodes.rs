@@ -82,8 +82,8 @@ impl Nodes {
         self.client().lock(resource, HOLD_TTL).await
     }
 
-    /// Ends every lease on `resource` with [`Loss::Gone`], and frees it. The holders hear of that at
-    /// once. Says whether there was any.
+    /// Ends every guard's lease on `resource` with [`Loss::Gone`], and frees it. The holders hear of
+    /// that at once. Says whether there was any. For a detached lock, use [`Redlock::break_lock_now`].
     pub async fn lose(&self, resource: impl AsRef<str>) -> bool {
         let Ok(key) = key(&self.builder.settings.prefix, resource.as_ref()) else { return false };
         let mut holders = self.world.engines();

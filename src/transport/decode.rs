@@ -20,6 +20,8 @@ const DEEPEST: usize = 8;
 /// The size of the buffer, except while it holds a longer string.
 const BUFFER: usize = 16 * 1024;
 
+const OK: &[u8] = b"+OK\r\n";
+
 /// An array, map or push whose items are still coming.
 struct Open {
     marker: u8,
@@ -91,7 +93,17 @@ impl Decoder {
     }
 
     /// The next reply or push, if all of it has been received.
+    #[inline]
     pub fn next(&mut self) -> Result<Option<Value>, Problem> {
+        // Most replies under load are this one.
+        if self.open.is_empty() && self.buffer[self.start..self.end].starts_with(OK) {
+            self.start += OK.len();
+            return Ok(Some(Value::Okay));
+        }
+        self.assemble()
+    }
+
+    fn assemble(&mut self) -> Result<Option<Value>, Problem> {
         'elements: while let Some(element) = self.element()? {
             let mut value = match element {
                 Element::Whole(value) => value,
@@ -188,6 +200,10 @@ pub(crate) fn unexpected(reply: &Value) -> Problem {
         "READONLY" => Problem::Replica,
         "MOVED" => Problem::Moved,
         "ASK" | "TRYAGAIN" => Problem::Migrating,
+        // This is how those two reach a script, for a key that it did not declare.
+        "ERR" if details.contains("non local key") || details.contains("during rehashing") => {
+            Problem::Migrating
+        }
         "CLUSTERDOWN" => Problem::Unconfirmed(format!("the Cluster answers {details:?}")),
         "RUBBISH" => Problem::Rubbish(details.to_owned()),
         // The command comes first, in quotes or backticks.
@@ -203,7 +219,8 @@ pub(super) fn accepted(reply: Value) -> Result<Value, Problem> {
     if matches!(reply, Value::ServerError(_)) { Err(unexpected(&reply)) } else { Ok(reply) }
 }
 
-pub(super) fn convert<T: redis::FromRedisValue>(reply: Value) -> Result<T, Problem> {
+/// Converts a reply, unless it is an error.
+pub(crate) fn convert<T: redis::FromRedisValue>(reply: Value) -> Result<T, Problem> {
     T::from_redis_value(accepted(reply)?).map_err(|_| unexpected(&Value::Nil))
 }
 

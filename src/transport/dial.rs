@@ -7,7 +7,8 @@ use futures::stream::FuturesUnordered;
 use redis::ConnectionAddr;
 use tokio::time::{sleep, timeout};
 
-use super::target::unreachable;
+use super::link::Transport;
+use super::target::{Target, unreachable};
 use crate::environment::Stream;
 use crate::error::Problem;
 use crate::settings::Settings;
@@ -15,11 +16,21 @@ use crate::settings::Settings;
 /// How long an address has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// Opens a plain stream to the first of a server's addresses that accepts one.
-pub(super) async fn open(
-    settings: &Settings,
-    server: &ConnectionAddr,
+/// Opens a stream, with TLS if `target` has it.
+pub(super) async fn open_secure(
+    transport: &Transport,
+    target: &Target,
+    at: &ConnectionAddr,
 ) -> Result<Box<dyn Stream>, Problem> {
+    let settings = &transport.settings;
+    let secure = target.secure(open(settings, at).await?, at, settings);
+    // A plain port stays silent when it is sent a TLS greeting.
+    let silence = |_| Problem::Handshake("no answer".into());
+    timeout(2 * settings.node_timeout, secure).await.map_err(silence)?
+}
+
+/// Opens a plain stream to the first of a server's addresses that accepts one.
+async fn open(settings: &Settings, server: &ConnectionAddr) -> Result<Box<dyn Stream>, Problem> {
     let connect = async |address: ConnectionAddr| {
         let stream = timeout(2 * settings.node_timeout, settings.env.connect(&address)).await;
         stream.map_err(|_| Problem::Timeout)?.map_err(unreachable)

@@ -105,7 +105,7 @@ impl Record {
 }
 
 impl Evictions {
-    /// Whether the rooms above must hear of this, if the last that they heard was `told`.
+    /// Whether the modules above must hear of this, if the last that they heard was `told`.
     pub(super) fn is_news(&self, told: &Self) -> bool {
         let statistics_moved = self.resets != told.resets || self.counters.outgrew(told.counters);
         self.count != told.count || self.policy != told.policy || self.possible && statistics_moved

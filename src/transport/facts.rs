@@ -51,29 +51,33 @@ impl<'a> Fields<'a> {
     fn of(reply: &'a Value) -> Self {
         let mut fields = Self::default();
         let Value::BulkString(text) = reply else { return fields };
-        // Paths in the text need not be UTF-8.
-        let lines = text.utf8_chunks().flat_map(|chunk| chunk.valid().lines());
-        for (name, value) in lines.filter_map(|line| line.split_once(':')) {
-            let field = match name {
-                "run_id" => &mut fields.run,
-                "role" => &mut fields.role,
-                "master_replid" => &mut fields.replication,
-                "master_replid2" => &mut fields.earlier_replication,
-                "connected_slaves" => &mut fields.replicas,
-                "repl_backlog_active" => &mut fields.backlog,
-                "maxmemory" => &mut fields.memory_limit,
-                "maxmemory_policy" => &mut fields.policy,
-                "evicted_keys" => &mut fields.evicted,
-                "total_commands_processed" => &mut fields.commands,
-                "total_connections_received" => &mut fields.connections,
-                "cluster_my_epoch" => &mut fields.epoch,
-                _ => {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+            let line = text[std::mem::replace(&mut start, end + 1)..end].trim_ascii_end();
+            let Some(colon) = memchr::memchr(b':', line) else { continue };
+            // Only the values that matter are read as text. Paths need not be UTF-8.
+            let value = || str::from_utf8(&line[colon + 1..]).ok();
+            let field = match &line[..colon] {
+                b"run_id" => &mut fields.run,
+                b"role" => &mut fields.role,
+                b"master_replid" => &mut fields.replication,
+                b"master_replid2" => &mut fields.earlier_replication,
+                b"connected_slaves" => &mut fields.replicas,
+                b"repl_backlog_active" => &mut fields.backlog,
+                b"maxmemory" => &mut fields.memory_limit,
+                b"maxmemory_policy" => &mut fields.policy,
+                b"evicted_keys" => &mut fields.evicted,
+                b"total_commands_processed" => &mut fields.commands,
+                b"total_connections_received" => &mut fields.connections,
+                b"cluster_my_epoch" => &mut fields.epoch,
+                name => {
+                    let is_replica = name.starts_with(b"slave");
                     fields.silent_replicas +=
-                        u32::from(name.starts_with("slave") && is_silent(value));
+                        u32::from(is_replica && value().is_some_and(is_silent));
                     continue;
                 }
             };
-            *field = Some(value);
+            *field = value();
         }
         fields
     }
@@ -122,6 +126,11 @@ impl Server {
     /// Whether it can forget at any moment, so that `INFO` must follow every batch.
     pub fn is_volatile(&self) -> bool {
         self.replicates || self.may_evict && self.facts.evictions.is_some()
+    }
+
+    /// How many resets of its statistics this client has seen.
+    pub fn resets(&self) -> u64 {
+        self.facts.evictions.as_ref().map_or(0, |evictions| evictions.resets)
     }
 
     /// The sections of `INFO` that show whether the server forgot without restarting. Each is a
@@ -175,11 +184,17 @@ impl Server {
         self.policy.is_some()
     }
 
-    /// Takes in the reply for one of the [sections](Self::sections) or for `CLUSTER INFO`, and
-    /// says whether the facts changed.
+    /// Takes in the reply for one of the [sections](Self::sections), for `INFO memory` or for
+    /// `CLUSTER INFO`, and says whether the facts changed.
     pub fn read_section(&mut self, reply: &Value, settings: &Settings) -> Result<bool, Problem> {
         match reply {
-            Value::BulkString(_) => self.update(&Fields::of(reply), settings),
+            Value::BulkString(_) => {
+                let fields = Fields::of(reply);
+                if fields.memory_limit.is_some() {
+                    self.read_limits(&fields);
+                }
+                self.update(&fields, settings)
+            }
             _ => Err(match unexpected(reply) {
                 Problem::Permission(_) => Problem::NoInfo,
                 other => other,

@@ -14,10 +14,10 @@ use crate::time::Moment;
 const WINDOW: Duration = Duration::from_millis(5);
 /// How often the whole of `INFO` is read in place of some sections, to see changed settings.
 const WHOLE: Duration = Duration::from_secs(2);
-/// The same, while replies count without an `INFO` of their own. If the server is set to evict, they
-/// must soon stop doing so.
-const WHOLE_WHEN_TRUSTED: Duration = Duration::from_millis(20);
-/// The same, while the client is idle. The reply has several kilobytes.
+/// How often the settings for memory are read, while replies count without an `INFO` of their own. If
+/// the server is set to evict, they must soon stop doing so.
+const LIMITS: Duration = Duration::from_millis(20);
+/// How often the whole is read while the client is idle. The reply has several kilobytes.
 const WHOLE_WHEN_IDLE: Duration = Duration::from_secs(40);
 
 /// How much of `INFO` follows a batch.
@@ -25,6 +25,8 @@ const WHOLE_WHEN_IDLE: Duration = Duration::from_secs(40);
 pub(super) enum Info {
     None,
     Sections,
+    /// The sections, after the one with the settings for memory.
+    Limits,
     Whole,
 }
 
@@ -37,40 +39,43 @@ pub(super) enum Need {
     Recent(Duration),
     /// That it follows them.
     Following,
+    /// That it follows them, and has the settings for memory.
+    Limits,
 }
 
 pub(super) struct Freshness {
-    /// When the last `INFO` was sent, the last that has been answered, and the last whole one.
+    /// When the last `INFO` was sent, the last that has been answered, the last that had the
+    /// settings for memory, and the last whole one.
     sent: Moment,
     answered: Moment,
+    limits: Moment,
     whole: Moment,
 }
 
 impl Freshness {
     /// For a connection whose greeting was `sent` at that moment.
     pub fn new(sent: Moment) -> Self {
-        Self { sent, answered: sent, whole: sent }
+        Self { sent, answered: sent, limits: sent, whole: sent }
     }
 
     /// Decides what to send `now`.
     pub fn ask(&mut self, now: Moment, need: Need) -> Info {
-        let (whole_after, sections) = match need {
-            Need::Idle => (WHOLE_WHEN_IDLE, false),
+        let info = match need {
+            Need::Idle if now < self.whole + WHOLE_WHEN_IDLE => Info::None,
+            _ if now >= self.whole + WHOLE => Info::Whole,
+            Need::Limits => Info::Limits,
+            Need::Recent(_) if now >= self.limits + LIMITS => Info::Limits,
             // Twice the round trip leaves room for it to vary.
-            Need::Recent(round_trip) => {
-                (WHOLE_WHEN_TRUSTED, now + 2 * round_trip > self.sent + WINDOW)
-            }
-            Need::Following => (WHOLE, true),
+            Need::Recent(round_trip) if now + 2 * round_trip <= self.sent + WINDOW => Info::None,
+            _ => Info::Sections,
         };
-        if now >= self.whole + whole_after {
-            (self.sent, self.whole) = (now, now);
-            Info::Whole
-        } else if sections {
-            self.sent = now;
-            Info::Sections
-        } else {
-            Info::None
+        match info {
+            Info::None => {}
+            Info::Sections => self.sent = now,
+            Info::Limits => (self.sent, self.limits) = (now, now),
+            Info::Whole => (self.sent, self.limits, self.whole) = (now, now, now),
         }
+        info
     }
 
     /// The `INFO` that was `sent` at that moment has been answered.
@@ -97,7 +102,8 @@ mod tests {
             (1_000, trip(3_000), Info::Sections),
             (1_000, Need::Following, Info::Sections),
             (4_900, trip(100), Info::Sections),
-            (20_000, trip(100), Info::Whole),
+            (20_000, trip(100), Info::Limits),
+            (1_000, Need::Limits, Info::Limits),
             (20_000, Need::Following, Info::Sections),
             (2_000_000, Need::Following, Info::Whole),
             (2_000_000, Need::Idle, Info::None),

@@ -3,21 +3,19 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::iter::empty;
-use std::time::Duration;
 
 use redis::{ConnectionAddr, PushKind, RedisConnectionInfo, Value, from_redis_value_ref};
 use tokio::time::timeout;
 
 use super::connection::{Connection, Watched, read_watched};
 use super::decode::{accepted, unexpected};
-use super::dial::open;
+use super::dial::open_secure;
 use super::encode::Verb;
 use super::facts::Server;
 use super::finding::{authority, group_name};
 use super::link::{Endpoint, Transport};
 use super::login::Login;
 use super::target::{Target, unreachable};
-use crate::environment::Stream;
 use crate::error::Problem;
 use crate::time::Moment;
 
@@ -41,47 +39,46 @@ pub(super) enum Mode {
 }
 
 /// Connects to the node's server and greets, in one round trip after the stream is open.
-pub(super) async fn connect(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<Greeted, Problem> {
-    let greeting = |stream, login| greet(endpoint, at, stream, login);
-    let mut greeted = dial(&endpoint.transport, &endpoint.target, at, None, greeting).await?;
-    check_distance(endpoint, &mut greeted).await?;
+///
+/// A greeting is dear, and a server works through it even if the client has given up. So one that
+/// `was_slow` must first answer a `PING` in time, or a crowd that reconnects at once could keep it too
+/// slow for ever with greetings alone.
+pub(super) async fn connect(
+    endpoint: &Endpoint,
+    at: &ConnectionAddr,
+    was_slow: bool,
+) -> Result<Greeted, Problem> {
+    let Endpoint { transport, target, setup, .. } = endpoint;
+    let mut connection = Connection::new(open_secure(transport, target, at).await?, setup);
+    // One slow answer may be the end of a freeze.
+    if was_slow && let Err(problem) = ping(endpoint, &mut connection).await {
+        if !matches!(problem, Problem::Distant(_)) {
+            return Err(problem);
+        }
+        ping(endpoint, &mut connection).await?;
+    }
+    let greeting = |login| greet(endpoint, at, connection, login);
+    let mut greeted = with_login(transport, target, at, None, greeting).await?;
+    if transport.settings.now().since(greeted.sent) > transport.settings.node_timeout {
+        ping(endpoint, &mut greeted.connection).await?;
+    }
     Ok(greeted)
 }
 
-/// Checks that a node which has been too slow answers in time again, at next to no cost to it.
-///
-/// A greeting is dear, and a server works through it even if the client has given up. Without this,
-/// a crowd that reconnects at once could keep a node too slow for ever with greetings alone.
-pub(super) async fn knock(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<(), Problem> {
-    let Endpoint { transport, target, .. } = endpoint;
-    let mut connection =
-        Connection::new(open_secure(transport, target, at).await?, &endpoint.setup);
-    let (settings, mut round_trip) = (&transport.settings, Duration::ZERO);
-    // One slow answer may be the end of a freeze. If it is an error, the greeting will say why.
-    for _ in 0..2 {
-        let (sent, ping) = (settings.now(), connection.query([("PING", &[])]));
-        let _ = timeout(2 * settings.node_timeout, ping).await.map_err(|_| Problem::Timeout)?;
-        round_trip = settings.now().since(sent);
-        if round_trip <= settings.node_timeout {
-            return Ok(());
-        }
-    }
-    Err(Problem::Distant(round_trip))
-}
-
-/// Refuses a node whose every reply would come too late. One slow greeting may be chance.
-async fn check_distance(endpoint: &Endpoint, greeted: &mut Greeted) -> Result<(), Problem> {
-    let (settings, connection) = (&endpoint.transport.settings, &mut greeted.connection);
+/// Fails unless the server answers within the node timeout. An error will do for an answer, unless
+/// the server closes the connection after it.
+async fn ping(endpoint: &Endpoint, connection: &mut Connection) -> Result<(), Problem> {
+    let settings = &endpoint.transport.settings;
     let (limit, sent) = (settings.node_timeout, settings.now());
-    if sent.since(greeted.sent) <= limit {
-        return Ok(());
-    }
-    connection.encoder.keyless("TIME", None::<u8>);
+    connection.encoder.keyless("PING", None::<u8>);
     let answer = async {
         connection.flush().await.map_err(unreachable)?;
-        endpoint.observe(sent, &reply(connection).await?)
+        reply(connection).await
     };
-    timeout(2 * limit, answer).await.map_err(|_| Problem::Timeout)??;
+    let answer = timeout(2 * limit, answer).await.map_err(|_| Problem::Timeout)??;
+    if turns_away(&answer) {
+        return Err(unexpected(&answer));
+    }
     let round_trip = settings.now().since(sent);
     if round_trip > limit { Err(Problem::Distant(round_trip)) } else { Ok(()) }
 }
@@ -93,14 +90,15 @@ pub(super) async fn log_in(
     at: &ConnectionAddr,
     own: Option<&RedisConnectionInfo>,
 ) -> Result<(Connection, Mode), Problem> {
-    let greeting = |stream, login: Option<Login>| async move {
-        let mut connection = Connection::new(stream, &transport.setup);
+    let stream = open_secure(transport, target, at).await?;
+    let mut connection = Connection::new(stream, &transport.setup);
+    let greeting = |login: Option<Login>| async move {
         say_hello(&mut connection, login.as_ref());
         connection.flush().await.map_err(unreachable)?;
         let mode = check_hello(&reply(&mut connection).await?)?;
         Ok((connection, mode))
     };
-    dial(transport, target, at, own, greeting).await
+    with_login(transport, target, at, own, greeting).await
 }
 
 /// Deletes the mark of a slot that is being migrated, which still takes commands on keys that it has.
@@ -116,22 +114,21 @@ pub(super) async fn disown(endpoint: &Endpoint, at: &ConnectionAddr) -> Result<(
         .map(drop)
 }
 
-/// Opens a stream, with TLS if `target` has it, and runs `greet` on it with a login.
-async fn dial<T, F: Future<Output = Result<T, Problem>>>(
+/// Runs `greet` with a login, and explains its failure. The stream is opened before this, so that the
+/// provider of credentials is not asked over and over for a node that is down.
+async fn with_login<T, F: Future<Output = Result<T, Problem>>>(
     transport: &Transport,
     target: &Target,
     at: &ConnectionAddr,
     own: Option<&RedisConnectionInfo>,
-    greet: impl FnOnce(Box<dyn Stream>, Option<Login>) -> F,
+    greet: impl FnOnce(Option<Login>) -> F,
 ) -> Result<T, Problem> {
     let (settings, patience) = (&*transport.settings, 2 * transport.settings.node_timeout);
-    let stream = open_secure(transport, target, at).await?;
-    // Only now, so that the provider is not asked over and over for a node that is down.
     let (login, failure) = match own {
         Some(own) => (Login::of(own), None),
         None => target.log_in_as(settings).await?,
     };
-    match (timeout(patience, greet(stream, login)).await, failure) {
+    match (timeout(patience, greet(login)).await, failure) {
         (Ok(Err(Problem::Authentication)), Some(failure)) => {
             target.forget_login();
             Err(failure)
@@ -142,18 +139,6 @@ async fn dial<T, F: Future<Output = Result<T, Problem>>>(
         }
         (outcome, _) => outcome.unwrap_or(Err(Problem::Timeout)),
     }
-}
-
-async fn open_secure(
-    transport: &Transport,
-    target: &Target,
-    at: &ConnectionAddr,
-) -> Result<Box<dyn Stream>, Problem> {
-    let settings = &transport.settings;
-    let secure = target.secure(open(settings, at).await?, at, settings);
-    // A plain port stays silent when it is sent a TLS greeting.
-    let silence = |_| Problem::Handshake("no answer".into());
-    timeout(2 * settings.node_timeout, secure).await.map_err(silence)?
 }
 
 /// Tells a proxy that closes the connection at a command which it lacks from a port that is not
@@ -178,12 +163,11 @@ fn say_hello(connection: &mut Connection, login: Option<&Login>) {
 async fn greet(
     endpoint: &Endpoint,
     at: &ConnectionAddr,
-    stream: Box<dyn Stream>,
+    mut connection: Connection,
     login: Option<Login>,
 ) -> Result<Greeted, Problem> {
     let (settings, setup) = (&endpoint.transport.settings, &endpoint.setup);
     let (database, in_cluster) = (endpoint.target.login.db(), endpoint.target.slot().is_some());
-    let mut connection = Connection::new(stream, setup);
     say_hello(&mut connection, login.as_ref());
     let encoder = &mut connection.encoder;
     if database != 0 {
@@ -192,8 +176,10 @@ async fn greet(
     encoder.keyless("TIME", None::<u8>);
     encoder.keyless("SUBSCRIBE", &setup.own_channel);
     encoder.keyless("SUBSCRIBE", &setup.change_channel);
-    // The probe runs twice because EVAL and EVALSHA are separate permissions.
-    encoder.command(Verb::Script(setup.probe), empty(), |_| ());
+    // EVAL and EVALSHA are separate permissions. The first call does nothing but load the probe.
+    encoder.command(Verb::Script(setup.probe), empty(), |args| {
+        args.arg("load");
+    });
     encoder.command(Verb::Script(setup.probe), empty(), |_| ());
     // Unlike MGET, this tells a mark key of the wrong type from none.
     encoder.command(Verb::Plain("GET"), [&*setup.watched[0]].into_iter(), |_| ());
@@ -270,15 +256,19 @@ async fn check_mode(endpoint: &Endpoint, at: &ConnectionAddr, mode: Mode) -> Res
     }
 }
 
+/// Whether a server that is full, or in protected mode, is refusing the connection.
+fn turns_away(reply: &Value) -> bool {
+    let Value::ServerError(error) = reply else { return false };
+    error.code() == "DENIED" || error.details().is_some_and(|text| text.starts_with("max number"))
+}
+
 fn check_hello(reply: &Value) -> Result<Mode, Problem> {
     if let Value::ServerError(error) = reply {
         // Servers that lack HELLO repeat its arguments, and so the password, in their error.
         return Err(match error.code() {
             "WRONGPASS" | "NOAUTH" => Problem::Authentication,
-            _ if error.details().is_some_and(|text| text.starts_with("max number")) => {
-                unexpected(reply)
-            }
-            "DENIED" | "BUSY" | "LOADING" => unexpected(reply),
+            _ if turns_away(reply) => unexpected(reply),
+            "BUSY" | "LOADING" => unexpected(reply),
             _ => Problem::NoHello,
         });
     }

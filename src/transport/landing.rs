@@ -55,6 +55,9 @@ pub(super) struct Landing<'a, T: Traffic> {
     changed: bool,
     /// Nothing is delivered or published until the next `INFO` has been answered.
     pub awaits_info: bool,
+    /// That must have the settings for memory, since a reset of the statistics hides an eviction only
+    /// on a server that can evict.
+    pub awaits_limits: bool,
     held: VecDeque<Held<T::Batch>>,
 }
 
@@ -77,6 +80,7 @@ impl<'a, T: Traffic> Landing<'a, T> {
             stalled: false,
             changed: false,
             awaits_info: false,
+            awaits_limits: false,
             held: VecDeque::new(),
         }
     }
@@ -90,6 +94,7 @@ impl<'a, T: Traffic> Landing<'a, T> {
     ) -> Result<(), Problem> {
         debug_assert_eq!(replies.len(), flight.replies());
         let settings = &self.endpoint.transport.settings;
+        let resets = self.server.resets();
         for (index, reply) in replies.drain(replies.len() - flight.info_replies..).enumerate() {
             self.changed |= match flight.info {
                 Info::Whole if index == 0 => self.server.read_all(&reply, settings)?,
@@ -109,6 +114,9 @@ impl<'a, T: Traffic> Landing<'a, T> {
             self.freshness.answered(flight.sent);
         }
         self.awaits_info &= flight.info == Info::None && !self.server.sections().is_empty();
+        self.awaits_limits |= self.server.resets() != resets;
+        self.awaits_limits &= !matches!(flight.info, Info::Limits | Info::Whole);
+        self.awaits_info |= self.awaits_limits;
         // A batch that does not read the mark can be the only sign of a migration.
         let refusals = replies.iter().filter(|reply| matches!(reply, Value::ServerError(_)));
         if refusals.map(unexpected).any(|problem| problem == Problem::Migrating) {

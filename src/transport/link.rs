@@ -20,6 +20,10 @@ use crate::time::Moment;
 /// How long the nodes are watched closely after a sign that the client is in use.
 const ALERT: Duration = Duration::from_secs(1);
 
+/// The period of a client's routine work. Waking a thread costs more than any of that work, so all of
+/// it falls on the same beat.
+pub(crate) const BEAT: Duration = Duration::from_millis(250);
+
 /// What the client last knew of a node.
 #[derive(Clone, Debug)]
 pub(crate) enum Link {
@@ -112,10 +116,11 @@ impl Transport {
         }
     }
 
-    /// The first moment after `earliest` that is a whole number of periods from the client's start.
-    pub(super) fn next_beat(&self, earliest: Moment, period: Duration) -> Moment {
-        let passed = (Moment::ORIGIN + earliest.since(self.began)).floor(period);
-        self.began + passed.since(Moment::ORIGIN) + period
+    /// The time until a whole number of periods have passed since the client's start. It is from a
+    /// quarter of `period` to one and a quarter.
+    pub fn until_beat(&self, period: Duration) -> Duration {
+        let age = Moment::ORIGIN + self.settings.now().since(self.began);
+        ((age + period / 4).floor(period) + period).since(age)
     }
 
     /// Rises whenever a link changes.

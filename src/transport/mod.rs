@@ -5,7 +5,7 @@
 //! fails. The session publishes what it knows of the node as a [`Link`]: the server's [`Facts`],
 //! the bytes of two watched keys (the mark and its annex), and a *stamp* that changes whenever any
 //! of those do, or the connection does. Every batch is answered together with the stamp that held
-//! after it ran, so the rooms above can tell whether the node was still the one that they knew.
+//! after it ran, so the modules above can tell whether the node was still the one that they knew.
 
 mod connection;
 mod decode;
@@ -16,6 +16,7 @@ mod facts;
 mod finding;
 mod freshness;
 mod handshake;
+mod heartbeat;
 mod landing;
 mod link;
 mod login;
@@ -27,13 +28,13 @@ mod target;
 mod traffic;
 mod url;
 
-pub(crate) use decode::unexpected;
+pub(crate) use decode::{convert, unexpected};
 pub(crate) use encode::{Args, Encoder, Verb};
 pub(crate) use eviction::{Counters, Evictions};
 pub(crate) use facts::Facts;
 pub(crate) use finding::Directory;
 pub(crate) use landing::is_script_missing;
-pub(crate) use link::{Endpoint, Link, Setup, Sighting, Transport};
+pub(crate) use link::{BEAT, Endpoint, Link, Setup, Sighting, Transport};
 pub(crate) use reconnect::keep_connected;
 pub(crate) use script::{Script, script};
 pub(crate) use target::Target;

@@ -8,15 +8,17 @@ use tokio::time::timeout;
 
 use super::finding::Confirmation;
 use super::handshake;
-use super::link::{Endpoint, Link};
+use super::link::{BEAT, Endpoint, Link};
 use super::session::Session;
 use super::traffic::Traffic;
-use crate::backoff::{Backoff, jitter};
+use crate::backoff::jitter;
 use crate::error::Problem;
 use crate::time::Moment;
 
-/// The pauses between connection attempts.
-const RECONNECT: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
+/// The periods of the attempts to connect. The last goes on for good. Attempts fall on the client's
+/// beat, so that its thread wakes once for all the nodes that are away, and clients differ in phase.
+const RECONNECT: [Duration; 4] =
+    [Duration::ZERO, Duration::from_micros(15_625), Duration::from_micros(62_500), BEAT];
 /// The pause before trying a node again that was refused for its settings, or gave errors.
 const REFUSED_PAUSE: Duration = Duration::from_millis(600);
 /// If replacing a broken connection takes longer, as with a slow name, calls wait as for the first.
@@ -32,13 +34,13 @@ pub(crate) async fn keep_connected(endpoint: &Endpoint, traffic: &impl Traffic) 
 
 async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
     let (settings, node) = (&endpoint.transport.settings, &endpoint.target.address);
-    let mut backoff = Backoff::new(RECONNECT);
+    let mut periods = RECONNECT.into_iter();
     let (mut problem, mut pause) = (Problem::Connecting, Duration::ZERO);
     let (mut migrating_from, mut aborted) = (None, 0);
     // Until when a replica is taken for a failover that the name or the Sentinels have yet to follow.
     let mut failing_over =
         if endpoint.directory.is_some() { Moment::NEVER } else { Moment::ORIGIN };
-    let mut just_broke = false;
+    let (mut just_broke, mut has_failed) = (false, false);
     loop {
         let attempt = async {
             if !pause.is_zero() {
@@ -46,14 +48,13 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
             }
             let mut connecting = pin!(async {
                 let (dialled, address) = (settings.now(), endpoint.locate().await?);
-                if problem == Problem::Migrating && !settings.read_only {
+                let has_stayed = migrating_from.as_ref() == Some(&address);
+                if problem == Problem::Migrating && !settings.read_only && has_stayed {
                     // If this fails, the greeting says why.
                     let _ = handshake::disown(endpoint, &address).await;
                 }
-                if matches!(problem, Problem::Timeout | Problem::Distant(_)) {
-                    handshake::knock(endpoint, &address).await?;
-                }
-                Ok((handshake::connect(endpoint, &address).await?, address, dialled))
+                let was_slow = matches!(problem, Problem::Timeout | Problem::Distant(_));
+                Ok((handshake::connect(endpoint, &address, was_slow).await?, address, dialled))
             });
             if just_broke {
                 if let Ok(outcome) = timeout(PROMPT, &mut connecting).await {
@@ -67,7 +68,7 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
         let has_served = outcome.is_ok();
         let latest = match outcome {
             Ok((greeted, address, dialled)) => {
-                if !pause.is_zero() {
+                if has_failed {
                     tracing::info!(node, "node is usable again");
                 }
                 let began = settings.now();
@@ -76,8 +77,8 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
                 let problem =
                     Session::new(endpoint, traffic, greeted, &confirmation, aborted).run().await;
                 failing_over = failing_over.max(settings.now() + settings.outage_timeout);
-                if settings.now().since(began) > RECONNECT.1 {
-                    backoff = Backoff::new(RECONNECT);
+                if settings.now().since(began) > BEAT {
+                    periods = RECONNECT.into_iter();
                 }
                 problem
             }
@@ -87,16 +88,18 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
         if latest == Problem::Migrating {
             migrating_from = endpoint.server();
         }
-        if latest != problem || pause.is_zero() {
+        if latest != problem || has_served {
             tracing::warn!(node, problem = %latest, "node is unusable");
         }
-        problem = latest;
+        (problem, has_failed) = (latest, true);
         just_broke = has_served && matches!(problem, Problem::Unreachable(_));
         endpoint.publish(Link::Down(problem.clone()));
         let refused = problem.needs_operator()
             || matches!(problem, Problem::Reply(_) | Problem::Oversized | Problem::Credentials(_));
-        let env = &*settings.env;
-        pause = if refused { jitter(env, REFUSED_PAUSE) } else { backoff.next(env) };
+        pause = match refused {
+            true => jitter(&*settings.env, REFUSED_PAUSE),
+            false => endpoint.transport.until_beat(periods.next().unwrap_or(BEAT)),
+        };
     }
 }
 

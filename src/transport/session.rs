@@ -16,8 +16,9 @@ use super::decode::unexpected;
 use super::finding::Confirmation;
 use super::freshness::{Info, Need};
 use super::handshake::Greeted;
+use super::heartbeat::{Heartbeats, Watch};
 use super::landing::{Flight, Landing, is_script_missing};
-use super::link::{Endpoint, Link};
+use super::link::{BEAT, Endpoint, Link};
 use super::login::Login;
 use super::pacing::{Pace, Pacing};
 use super::target::unreachable;
@@ -25,12 +26,6 @@ use super::traffic::{Shape, Traffic};
 use crate::error::Problem;
 use crate::time::Moment;
 
-/// How often a client that is in use reads the mark, at the least.
-const HEARTBEAT: Duration = Duration::from_millis(250);
-/// How often an idle client does, at the most. It is less often if the watched keys are so long
-/// that they would take more than [`IDLE_BYTES`] a second.
-const IDLE_HEARTBEAT: Duration = Duration::from_secs(2);
-const IDLE_BYTES: u32 = 280;
 /// After this many node timeouts of silence the connection is given up. Until then clean-ups still
 /// go down it, so a frozen node runs them as it thaws even if the client is gone.
 const GIVE_UP: u32 = 3;
@@ -64,8 +59,7 @@ pub(super) struct Session<'a, T: Traffic> {
     /// Ticks in a row with a reply outstanding and none received. Counting ticks, not time, means
     /// that a pause of this process is not blamed on the node.
     silence: u32,
-    /// When an idle client sends its next heartbeat.
-    idle_heartbeat: Moment,
+    heartbeats: Heartbeats,
     last_tick: Moment,
     /// When the process woke, until the node has answered something that was sent since.
     woke: Option<Moment>,
@@ -84,7 +78,7 @@ impl<'a, T: Traffic> Session<'a, T> {
         let mut landing = Landing::new(endpoint, traffic, server, watched, sent);
         landing.aborted = aborted;
         let timeout = endpoint.transport.settings.node_timeout;
-        let ticks = tokio::time::interval(HEARTBEAT.min(timeout / 2));
+        let ticks = tokio::time::interval(BEAT.min(timeout / 2));
         Self {
             endpoint,
             traffic,
@@ -99,7 +93,7 @@ impl<'a, T: Traffic> Session<'a, T> {
             must_look: false,
             ticks,
             silence: 0,
-            idle_heartbeat: Moment::ORIGIN,
+            heartbeats: Heartbeats::default(),
             last_tick: endpoint.transport.settings.now(),
             woke: None,
             next_login: next_login(endpoint, renew_at),
@@ -144,10 +138,10 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.deliver();
         }
         while self.ticks.poll_tick(cx).is_ready() {
-            // A client's connections tick together, so that its thread wakes once for all of them.
-            let (now, period) = (self.now(), self.ticks.period());
-            let next = self.endpoint.transport.next_beat(now + period * 3 / 4, period);
-            self.ticks.reset_after(next.since(now));
+            // Ticks measure silence, so one that was late skips a beat and does not hurry the next.
+            let period = self.ticks.period();
+            let next = self.endpoint.transport.until_beat(period);
+            self.ticks.reset_after(if next < period * 3 / 4 { next + period } else { next });
             self.tick()?;
             self.renew_login(cx);
         }
@@ -155,7 +149,8 @@ impl<'a, T: Traffic> Session<'a, T> {
         let is_asked = |flight: &Flight<_>| flight.info != Info::None;
         if (self.landing.awaits_info || self.must_look) && !self.flights.iter().any(is_asked) {
             self.must_look = false;
-            self.launch(None, Shape { checked: true, ..Shape::default() }, false, Need::Following);
+            let need = if self.landing.awaits_limits { Need::Limits } else { Need::Following };
+            self.launch(None, Shape { checked: true, ..Shape::default() }, false, need);
         }
         match self.connection.poll_flush(cx) {
             Poll::Ready(Err(error)) => Err(unreachable(error)),
@@ -212,7 +207,9 @@ impl<'a, T: Traffic> Session<'a, T> {
 
     /// What replies that are asked for now need of `INFO`.
     fn need(&self) -> Need {
-        if self.landing.server.is_volatile() {
+        if self.landing.awaits_limits {
+            Need::Limits
+        } else if self.landing.server.is_volatile() {
             Need::Following
         } else {
             Need::Recent(self.pacing.last_round_trip)
@@ -235,27 +232,30 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.connection.ask_watched(&self.endpoint.setup);
             info = self.landing.freshness.ask(sent, need);
         }
-        let encoder = &mut self.connection.encoder;
-        let info_replies = match info {
-            Info::None => 0,
-            Info::Sections => {
-                let sections = self.landing.server.sections();
-                sections.iter().for_each(|section| encoder.keyless("INFO", section));
-                sections.len()
-            }
-            Info::Whole if self.endpoint.target.slot().is_some() => {
-                encoder.keyless("INFO", None::<u8>);
-                encoder.keyless("CLUSTER", "INFO");
-                2
-            }
-            Info::Whole => {
-                encoder.keyless("INFO", None::<u8>);
-                1
-            }
-        };
+        let info_replies = self.ask_info(info);
         self.pacing.wrote(shape.size);
         let flight = Flight { batch, shape, is_heartbeat, info, info_replies, sent, ticks: 0 };
         self.flights.push_back(flight);
+    }
+
+    /// Writes the commands for `info`, and says how many they are.
+    fn ask_info(&mut self, info: Info) -> usize {
+        let (encoder, known) = (&mut self.connection.encoder, self.landing.server.sections());
+        let (first, rest) = match info {
+            Info::None => return 0,
+            Info::Sections => (None, known),
+            // A server that shows none of the sections may refuse `INFO` altogether.
+            Info::Limits if known.is_empty() => return 0,
+            Info::Limits => (Some(Some("memory")), known),
+            Info::Whole => (Some(None), &[][..]),
+        };
+        first.into_iter().for_each(|section| encoder.keyless("INFO", section));
+        rest.iter().for_each(|section| encoder.keyless("INFO", section));
+        let has_epoch = first.is_some() && self.endpoint.target.slot().is_some();
+        if has_epoch {
+            encoder.keyless("CLUSTER", "INFO");
+        }
+        usize::from(first.is_some()) + rest.len() + usize::from(has_epoch)
     }
 
     fn receive(&mut self, reply: Value) -> Result<(), Problem> {
@@ -292,6 +292,7 @@ impl<'a, T: Traffic> Session<'a, T> {
         let now = self.now();
         if let Some(flight) = self.flights.front_mut() {
             self.landing.land(flight, std::mem::take(&mut self.replies), now)?;
+            self.heartbeats.heard(now, flight.shape.checked);
             self.woke.take_if(|woke| flight.sent >= *woke);
             self.pacing.landed(flight.shape.size, now.since(flight.sent));
         }
@@ -326,7 +327,10 @@ impl<'a, T: Traffic> Session<'a, T> {
                 (self.endpoint.transport.settings.node_timeout, self.ticks.period());
             let silent_for = tick * self.silence;
             self.silence += 1;
-            if silent_for >= timeout * GIVE_UP || tick * oldest.ticks > timeout * TRICKLE {
+            // Ticks that had no heartbeat must not put off the search for another server.
+            let unheard_for = silent_for + tick * self.heartbeats.skipped();
+            let is_gone = silent_for >= timeout && unheard_for >= timeout * GIVE_UP;
+            if is_gone || tick * oldest.ticks > timeout * TRICKLE {
                 return Err(Problem::Timeout);
             }
             if silent_for >= timeout && !self.landing.stalled {
@@ -370,14 +374,17 @@ impl<'a, T: Traffic> Session<'a, T> {
     /// Reads the node's clock and mark, if that is due.
     fn heartbeat(&mut self) {
         let now = self.now();
-        let need = match self.endpoint.transport.is_alert(now) {
-            true => Need::Following,
-            false if now >= self.idle_heartbeat => Need::Idle,
-            false => return,
+        let Landing { server, watched, .. } = &self.landing;
+        let watch = match self.endpoint.transport.is_alert(now) {
+            false => Watch::Idle,
+            true if server.is_volatile() || !server.facts.notifies => Watch::Close,
+            true => Watch::Steady,
         };
-        let bytes: usize = self.landing.watched.iter().map(|value| value.len()).sum();
-        let to_read = Duration::from_secs(bytes as u64) / IDLE_BYTES;
-        self.idle_heartbeat = now + IDLE_HEARTBEAT.max(to_read);
+        if !self.heartbeats.is_due(now, watch, self.ticks.period(), self.flights.is_empty()) {
+            return;
+        }
+        self.heartbeats.sent(now, watched.iter().map(|value| value.len()).sum());
+        let need = if watch == Watch::Idle { Need::Idle } else { Need::Following };
         self.connection.encoder.keyless("TIME", None::<u8>);
         self.launch(None, Shape { replies: 1, checked: true, ..Shape::default() }, true, need);
         self.silence = 1;

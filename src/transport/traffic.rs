@@ -1,4 +1,4 @@
-//! What a connection asks of the room above it.
+//! What a connection asks of the module above it.
 
 use std::task::Context;
 

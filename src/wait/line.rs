@@ -1,12 +1,14 @@
 //! The queue inside one client. Only the first in line for a resource talks to the nodes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::collections::hash_map;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::gate::{Entry, Gate};
@@ -31,7 +33,7 @@ pub(super) enum Move {
 
 struct Waiter {
     mode: Mode,
-    /// It is trying, or is about to.
+    /// A neighbour has got in, so it may try too.
     has_chance: bool,
     waker: Option<Waker>,
 }
@@ -60,6 +62,24 @@ struct Line {
 pub(super) type Offers = SmallVec<[Arc<Lease>; 2]>;
 
 impl Line {
+    /// Adds a waiter. Gives its number, and whether it may try at once.
+    fn join(&mut self, mode: Mode) -> (u64, bool) {
+        let alike = self.waiters.values().next_back().is_none_or(|last| last.mode == mode);
+        self.blocked |= !alike || self.waiters.len() >= mode.capacity();
+        let number = self.joined;
+        self.joined += 1;
+        self.waiters.insert(number, Waiter { mode, has_chance: false, waker: None });
+        (number, !self.blocked)
+    }
+
+    /// Puts `lease` on offer, if it can be, and says whether it is.
+    fn offer(&mut self, leases: &Leases, lease: &Arc<Lease>) -> bool {
+        self.offers.retain(|lease| lease.is_on_offer());
+        let is_offered = self.offers.len() < OFFERS && lease.offer(leases);
+        self.offers.extend(is_offered.then(|| lease.clone()));
+        is_offered
+    }
+
     /// Who gets the leases on offer. That is the first in line, unless the nodes may have further
     /// permits: if it were served from here each time, it would never get to fetch those.
     fn heir(&mut self) -> Option<u64> {
@@ -85,6 +105,22 @@ impl Line {
     }
 }
 
+/// A line, or only the mode of its first task. Most tasks stay alone, and never pay for the rest.
+struct LazyLine {
+    first: Mode,
+    line: Option<Box<Line>>,
+}
+
+impl LazyLine {
+    fn get(&mut self) -> &mut Line {
+        self.line.get_or_insert_with(|| {
+            let mut line = Box::<Line>::default();
+            line.join(self.first);
+            line
+        })
+    }
+}
+
 /// What a waiter can hope for from its own client.
 pub(super) struct Outlook {
     /// The leases that it may get with no round.
@@ -98,41 +134,40 @@ pub(super) struct Outlook {
 #[derive(Default)]
 pub(crate) struct Lines {
     hasher: RandomState,
-    lines: Mutex<HashMap<u64, Line>>,
+    lines: Mutex<FxHashMap<u64, LazyLine>>,
     gate: Gate,
 }
 
 impl Lines {
-    /// Lets the line for `keys`, if there is one, have `lease` once its guard goes.
+    /// Lets the line for `keys`, if there is one, have `lease` once its guard goes. A line is locked
+    /// before a lease.
     pub fn offer(&self, leases: &Leases, keys: &[Key], lease: &Arc<Lease>) {
-        self.offer_to(self.hasher.hash_one(keys), 0, leases, lease);
-    }
-
-    /// Offers `lease` if the line has more than `leaving` waiters. A line is locked before a lease.
-    fn offer_to(&self, id: u64, leaving: usize, leases: &Leases, lease: &Arc<Lease>) {
-        let mut lines = self.lines.lock();
-        let Some(line) = lines.get_mut(&id).filter(|line| line.waiters.len() > leaving) else {
-            return;
-        };
-        line.offers.retain(|lease| lease.is_on_offer());
-        if line.offers.len() < OFFERS && lease.offer(leases) {
-            line.offers.push(lease.clone());
-            let wakers = if leaving == 0 { line.front_wakers() } else { [None, None] };
+        let (id, mut lines) = (self.hasher.hash_one(keys), self.lines.lock());
+        let Some(line) = lines.get_mut(&id).map(LazyLine::get) else { return };
+        if line.offer(leases, lease) {
+            let wakers = line.front_wakers();
             drop(lines);
             wakers.into_iter().flatten().for_each(Waker::wake);
         }
     }
 
-    pub(super) fn join<'a>(&'a self, leases: &'a Leases, keys: &[Key], mode: Mode) -> Place<'a> {
+    /// Takes a place in the line for `keys`, and says whether its task may try at once.
+    pub(super) fn join<'a>(
+        &'a self,
+        leases: &'a Leases,
+        keys: &[Key],
+        mode: Mode,
+    ) -> (Place<'a>, bool) {
         let id = self.hasher.hash_one(keys);
-        let mut lines = self.lines.lock();
-        let line = lines.entry(id).or_default();
-        let alike = line.waiters.values().next_back().is_none_or(|last| last.mode == mode);
-        line.blocked |= !alike || line.waiters.len() >= mode.capacity();
-        let number = line.joined;
-        line.joined += 1;
-        line.waiters.insert(number, Waiter { mode, has_chance: !line.blocked, waker: None });
-        Place { lines: self, leases, id, number, granted: false, inherited: false, entry: None }
+        let (number, has_chance) = match self.lines.lock().entry(id) {
+            hash_map::Entry::Occupied(line) => line.into_mut().get().join(mode),
+            hash_map::Entry::Vacant(none) => {
+                none.insert(LazyLine { first: mode, line: None });
+                (0, true)
+            }
+        };
+        let (granted, inherited, entry, bequest) = Default::default();
+        (Place { lines: self, leases, id, number, granted, inherited, entry, bequest }, has_chance)
     }
 }
 
@@ -145,12 +180,16 @@ pub(crate) struct Place<'a> {
     pub(super) granted: bool,
     /// It was granted a lease from this line, which shows no room on the nodes.
     pub(super) inherited: bool,
-    entry: Option<Entry>,
+    entry: Option<Box<Entry>>,
+    /// The lease that it leaves on offer.
+    bequest: Option<Arc<Lease>>,
 }
 
 impl Place<'_> {
     fn with_line<T>(&self, work: impl FnOnce(&mut Line) -> T) -> T {
-        work(self.lines.lines.lock().entry(self.id).or_default())
+        let mut lines = self.lines.lines.lock();
+        // A line lasts as long as any of its places.
+        work(lines.entry(self.id).or_insert(LazyLine { first: Mode::Exclusive, line: None }).get())
     }
 
     pub(super) fn outlook(&self) -> Outlook {
@@ -178,19 +217,17 @@ impl Place<'_> {
     /// Waits at the gate, if `request` is one of those that do.
     pub(super) async fn pass_gate(&mut self, request: &Request) {
         if request.keys.len() > 1 && request.mode == Mode::Exclusive {
-            let pass = self.lines.gate.pass(&self.leases.nodes.settings, request);
-            self.entry = Some(Box::pin(pass).await);
+            let pass = Box::pin(self.lines.gate.pass(&self.leases.nodes.settings, request));
+            self.entry = Some(Box::new(pass.await));
         }
     }
 
     /// Leaves the line with the `lease` for `request`, which the next in line may have afterwards.
     pub fn leave_with(mut self, request: &Request, lease: &Arc<Lease>) {
         if let Some(entry) = self.entry.take() {
-            lease.drop_at_release(Box::new(entry));
+            lease.drop_at_release(entry);
         }
-        if request.shares_turns() {
-            self.lines.offer_to(self.id, 1, self.leases, lease);
-        }
+        self.bequest = request.shares_turns().then(|| lease.clone());
     }
 
     /// How many tasks are in the line.
@@ -233,12 +270,15 @@ impl Place<'_> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut lines = self.lines.lines.lock();
-        let Some(line) = lines.get_mut(&self.id) else { return };
-        let Some(Waiter { mode, .. }) = line.waiters.remove(&self.number) else { return };
-        if line.waiters.is_empty() {
-            let unwanted = lines.remove(&self.id).map(|line| line.offers);
+        let hash_map::Entry::Occupied(mut found) = lines.entry(self.id) else { return };
+        let Some(line) = found.get_mut().line.as_mut().filter(|line| line.waiters.len() > 1) else {
+            let unwanted = found.remove().line.map(|line| line.offers);
             drop(lines);
             return unwanted.into_iter().flatten().for_each(|lease| lease.decline(self.leases));
+        };
+        let Some(Waiter { mode, .. }) = line.waiters.remove(&self.number) else { return };
+        if let Some(lease) = &self.bequest {
+            line.offer(self.leases, lease);
         }
         if self.granted {
             line.news = News::default();

@@ -16,7 +16,8 @@ use crate::keys::{Key, Mode};
 use crate::lease::{Leases, Request, Ticket};
 use crate::membership::View;
 use crate::quorum::Verdict;
-use crate::round::{Call, Check, parse};
+use crate::round::{Call, Check};
+use crate::transport::convert;
 
 /// The time between looks. With the client's sign of life and the refreshes, that keeps a wait
 /// below two commands a second.
@@ -88,7 +89,7 @@ impl Lookout<'_> {
         let pass = tickets.lane.enter(&watched).await;
         let call = Call::plain("PTTL").keys(vec![watched]).check(Check::None);
         let outcome = nodes.round(self.view, call, pass).outcome().await;
-        let time = |(_, answer)| u64::try_from(parse::<i64>(answer).ok()?).ok();
+        let time = |(_, answer)| u64::try_from(convert::<i64>(answer).ok()?).ok();
         let least = outcome.votes.answers.into_iter().map(time).min()??;
         (outcome.verdict == Verdict::Won).then(|| Duration::from_millis(least))
     }

@@ -25,12 +25,47 @@ pub(crate) async fn obtain<'a>(
     lines: &'a Lines,
     request: &Request,
 ) -> Result<(Attempt<'a>, Option<Place<'a>>)> {
-    let (nodes, deadline) = (&leases.nodes, request.deadline());
+    // What a call that meets nobody does not need is boxed, which keeps its future small.
     if request.patience.is_zero() {
-        return Ok((without_waiting(leases, request).await?, None));
+        return Ok((Box::pin(without_waiting(leases, request)).await?, None));
     }
-    let mut place = lines.join(leases, &request.keys, request.mode);
-    let mut refused = Vec::new();
+    let ((mut place, has_chance), mut refused) =
+        (lines.join(leases, &request.keys, request.mode), Vec::new());
+    if has_chance && let Some(won) = chance(leases, request, &mut place, &mut refused).await? {
+        place.granted = true;
+        return Ok((won, Some(place)));
+    }
+    let won = Box::pin(wait(leases, request, &mut place, refused)).await?;
+    place.granted = true;
+    Ok((won, Some(place)))
+}
+
+/// Tries once, with no ticket. It leaves the positions of the keys that were `refused`.
+async fn chance<'a>(
+    leases: &'a Leases,
+    request: &Request,
+    place: &mut Place<'_>,
+    refused: &mut Vec<usize>,
+) -> Result<Option<Attempt<'a>>> {
+    place.pass_gate(request).await;
+    // A fresh client gets its first contact here; an outage is the leader's business.
+    let Ok(view) = leases.nodes.majority(Moment::ORIGIN).await else { return Ok(None) };
+    match attempt(leases, &view, request, Approach::Plain).await? {
+        (won, None) => return Ok(Some(won)),
+        (_, Some(Setback::Blocked(blocked))) => *refused = positions(&blocked),
+        (_, Some(Setback::Outage(_))) => {}
+    }
+    Ok(None)
+}
+
+/// Makes the moves that its `place` in the line allows, until one of them gets the keys.
+async fn wait<'a>(
+    leases: &'a Leases,
+    request: &Request,
+    place: &mut Place<'_>,
+    mut refused: Vec<usize>,
+) -> Result<Attempt<'a>> {
+    let (nodes, deadline) = (&leases.nodes, request.deadline());
     let mut watch = pin!(leases.watch_for_own(&request.keys));
     let won = loop {
         let next_move = beside(&mut watch, place.next_move());
@@ -41,13 +76,8 @@ pub(crate) async fn obtain<'a>(
         };
         match next {
             Ok(Move::Chance) => {
-                beside(&mut watch, place.pass_gate(request)).await;
-                // A fresh client gets its first contact here; an outage is the leader's business.
-                let Ok(view) = nodes.majority(Moment::ORIGIN).await else { continue };
-                match attempt(leases, &view, request, Approach::Plain).await? {
-                    (won, None) => break won,
-                    (_, Some(Setback::Blocked(blocked))) => refused = positions(&blocked),
-                    (_, Some(Setback::Outage(_))) => {}
+                if let Some(won) = chance(leases, request, place, &mut refused).await? {
+                    break won;
                 }
             }
             Ok(Move::Inherit) => {
@@ -56,14 +86,14 @@ pub(crate) async fn obtain<'a>(
                 let outlook = place.outlook();
                 if !outlook.offers.is_empty()
                     && let Some(won) =
-                        beside(&mut watch, inherit(leases, request, &place, outlook)).await
+                        beside(&mut watch, inherit(leases, request, place, outlook)).await
                 {
                     place.inherited = true;
                     break won;
                 }
             }
             Ok(Move::Lead) => {
-                let result = beside(&mut watch, lead(leases, request, &place, refused)).await;
+                let result = beside(&mut watch, lead(leases, request, place, refused)).await;
                 // A short wait that ends in a planned pause must not fare worse than no wait.
                 let is_just_over = || (deadline..deadline + BRIEFLY).contains(&nodes.now());
                 let won;
@@ -86,11 +116,10 @@ pub(crate) async fn obtain<'a>(
             }
         }
     };
-    place.granted = true;
-    Ok((won, Some(place)))
+    Ok(won)
 }
 
-/// Awaits `wait`, and polls `watch` only while that is pending. So a call that meets nobody sets no timer.
+/// Awaits `wait`, and polls `watch` only while that is pending.
 async fn beside<T>(watch: impl Future<Output = Infallible>, wait: impl Future<Output = T>) -> T {
     tokio::select! {
         biased;

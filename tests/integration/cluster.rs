@@ -135,3 +135,16 @@ async fn a_migration_counts_as_forgetting_if_it_is_aborted_or_undone() {
     let observer = Redlock::builder().read_only().build([cluster.url()]).unwrap();
     assert_eq!(observer.health().await.nodes[0].state, NodeState::Repairing);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lock_that_is_left_on_one_slot_survives_the_deletion_of_every_mark() {
+    let cluster = Cluster::start(3, 0);
+    until_voting(&fresh().build([cluster.url()]).unwrap(), 3).await;
+    until_no_clients(cluster.servers()).await;
+    let (lock, token) = (format!("{}r", TAGS[2]), format!("rlk1:0:x:{:032x}:1@host/", 7));
+    cluster.owner(SLOTS[2]).run::<()>(&["SET", &lock, &token, "PX", "3600000"]);
+    for (slot, tag) in SLOTS.into_iter().zip(TAGS) {
+        cluster.owner(slot).run::<()>(&["DEL", &format!("{tag}{MARK}")]);
+    }
+    refused(Redlock::new([cluster.url()]).unwrap().try_lock("r", HOUR)).await;
+}

@@ -94,6 +94,12 @@ async fn an_eviction_is_seen_at_once_on_a_node_that_had_only_a_memory_limit() {
 }
 
 #[tokio::test]
+async fn a_reset_hides_no_eviction_on_a_node_that_had_only_a_memory_limit() {
+    let nodes = Server::builder().args(["--maxmemory", "1gb"]).start_many(1);
+    assert_busy_rival_is_kept_out(&nodes, &[RESET]).await;
+}
+
+#[tokio::test]
 async fn eviction_that_is_switched_on_under_an_open_connection_is_seen() {
     for after in [&[][..], &[RESET]] {
         let (nodes, rival) = deployment(3).await;

@@ -44,6 +44,23 @@ async fn a_guard_has_one_token_however_often_it_asks() {
 }
 
 #[tokio::test]
+async fn a_reservation_beside_the_token_is_no_rival_but_another_token_is() {
+    let (nodes, redlock) = deployment(1).await;
+    for (key, other) in [("a", "rlk1:0:x?1.1.1?00:1@host/"), ("b", "rlk1:0:x:00:1@host/")] {
+        // A repair leaves a key so, when it copies the token to a node that has something else on it.
+        let guard = ok(redlock.lock(key, HOUR)).await;
+        let (token, set) = (value(&nodes[0], key).unwrap(), format!("__redlock:set:{key}"));
+        on_all(&nodes, &["ZADD", &set, "9999999999999", &token, "9999999999999", other]);
+        on_all(&nodes, &["SET", key, "rlk1:0:x*", "KEEPTTL"]);
+        if other.contains('?') {
+            ok(guard.fencing_token()).await;
+        } else {
+            assert!(tokio::time::timeout(ms(300), guard.fencing_token()).await.is_err());
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_lease_that_has_ended_gets_no_token() {
     let (nodes, redlock) = deployment(1).await;
     let expired = ok(redlock.lock("a", ms(300)).fixed()).await;

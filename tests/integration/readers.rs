@@ -27,6 +27,26 @@ async fn any_number_of_readers_share_and_the_last_one_lets_the_writer_in() {
 }
 
 #[tokio::test]
+async fn readers_of_one_batch_each_keep_the_key_for_their_own_time_whatever_comes_between() {
+    let (nodes, redlock) = deployment(1).await;
+    // The first may expire while the script is still at work on the others.
+    let ttl = |number: u32| if number.is_multiple_of(100) { ms(4) } else { HOUR + number * SECOND };
+    let read = |number| redlock.try_read("r", ttl(number)).fixed().into_future();
+    let mut readers: Vec<_> =
+        futures::future::join_all((0..400).map(read)).await.into_iter().flatten().collect();
+    readers.retain(|reader| reader.validity() > SECOND);
+    assert_eq!(readers.len(), 396);
+    let left = || ms(nodes[0].run(&["PTTL", "r"]));
+    assert!(left() > HOUR + 390 * SECOND);
+    refused(redlock.try_lock("r", HOUR)).await;
+    readers.truncate(1);
+    redlock_harness::eventually("the key ends with its last reader", async || left() < ttl(2))
+        .await;
+    drop(readers);
+    ok(redlock.lock("r", HOUR)).await.release().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_crashed_reader_expires_by_itself_while_the_others_go_on() {
     let (nodes, redlock) = deployment(3).await;
     let (doomed, links) = linked(&nodes).await;

@@ -12,11 +12,6 @@ use crate::support::*;
 const PAUSE: std::time::Duration = ms(2_000);
 
 /// Restarts `nodes` so that none is up with its data while another is up without.
-fn restart_together(nodes: &[Server]) {
-    nodes.iter().for_each(Server::kill);
-    nodes.iter().for_each(Server::restart);
-}
-
 /// Flushes `nodes` so that no client can repair one from another in between.
 fn flush_together(nodes: &[Server]) {
     for node in nodes {
@@ -96,6 +91,57 @@ async fn a_lease_shorter_than_the_pause_is_renewed_through_it_and_through_a_seco
     ok(guard.release()).await;
 }
 
+/// Restarts all `nodes` together, with the enrolments that they had.
+fn restart_from_disk(nodes: &[Server]) {
+    let snapshots: Vec<_> = nodes.iter().map(Server::snapshot).collect();
+    nodes.iter().for_each(Server::kill);
+    nodes.iter().zip(&snapshots).for_each(|(node, snapshot)| node.restart_from(snapshot));
+}
+
+async fn until_reported(nodes: &[Server]) {
+    let has_report = |node: &Server| node.run::<bool>(&["EXISTS", "__redlock:reports"]);
+    eventually("every node has a report", async || nodes.iter().all(has_report)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_report_on_a_node_that_missed_a_renewal_does_not_end_the_wait_for_its_holder() {
+    for reachable in [&[0, 2][..], &[0, 1, 2]] {
+        let nodes = Nodes::start(3);
+        let links = Links::to(&nodes);
+        ok(client(&nodes).await.ready()).await;
+        // The delay keeps the holder from ending the recovery by itself.
+        let holder = connect(Redlock::builder().restart_delay(HOUR), links.urls()).await;
+        let guard = ok(holder.lock("r", HOUR / 2).fixed()).await;
+        restart_together(&nodes);
+        until_reported(&nodes).await;
+        links.reach_only(&[0, 1]);
+        ok(guard.extend(HOUR)).await;
+        links.sever();
+        restart_together(&nodes[..1]);
+        let rival_links = Links::to(&nodes);
+        rival_links.reach_only(reachable);
+        let rival = impatient().build(rival_links.urls()).unwrap();
+        assert_eq!(awaited_by(&rival).await.len(), 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_expired_on_one_node_during_a_long_recovery_is_put_back_there() {
+    let nodes = Nodes::start(3);
+    let ((holder, links), (silent, silent_links)) = (linked(&nodes).await, linked(&nodes).await);
+    let _awaited = ok(silent.lock("other", HOUR)).await;
+    until_everywhere(&nodes, "other").await;
+    silent_links.sever();
+    let guard = ok(holder.lock("r", 3 * SECOND)).await;
+    restart_from_disk(&nodes);
+    until_reported(&nodes).await;
+    links.reach_only(&[1, 2]);
+    eventually("the token expires", async || value(&nodes[0], "r").is_none()).await;
+    links.restore();
+    until_everywhere(&nodes, "r").await;
+    assert!(guard.loss().is_none() && holder.health().await.voting() == 0);
+}
+
 #[tokio::test]
 async fn a_holder_replaces_what_an_old_snapshot_has_on_its_key() {
     let (nodes, holder) = deployment(1).await;
@@ -148,6 +194,9 @@ async fn a_holder_that_is_cut_off_is_waited_for_while_a_client_knows_of_it_until
     let message = witness.try_lock("r", HOUR).await.unwrap_err().to_string();
     assert_mentions(&message, &["forget", &awaited[0].client.to_string()]);
     assert_eq!(witness.health().await.awaited[0].client, awaited[0].client);
+    // The nodes show no lock, but the resource is not free.
+    assert_error!(witness.status("r").await, Error::NoQuorum { .. });
+    assert_error!(witness.list().await, Error::NoQuorum { .. });
 
     let operator = Redlock::new(nodes.urls()).unwrap();
     assert_error!(operator.forget("1234".parse().unwrap()).await, Error::Invalid(_));

@@ -8,14 +8,10 @@ use redlock_harness::{Direction, Nodes, PATIENCE, Server, eventually};
 use crate::support::*;
 
 /// A fixed one-hour lease on "r" that only nodes 0 to 2 have, and whose holder is cut off.
-async fn stranded_lease(nodes: &Nodes) -> (Guard, Links) {
-    let links = Links::to(nodes);
-    links.reach_only(&[0, 1, 2]);
-    let holder = Redlock::new(links.urls()).unwrap();
-    let guard = ok(holder.lock("r", HOUR).fixed()).await;
-    links.sever();
+async fn stranded_lease(nodes: &Nodes) -> Guard {
+    let guard = crate::support::stranded_lease(nodes, &[0, 1, 2], "r").await;
     assert_eq!(copies(nodes, "r"), 3);
-    (guard, links)
+    guard
 }
 
 /// Node 2 has forgotten a stranded lease, so plain Redlock would let nodes 2 to 4 grant it again.

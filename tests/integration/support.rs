@@ -162,6 +162,12 @@ pub async fn stranded_lease(nodes: &[Server], on: &[usize], resource: &str) -> G
     guard
 }
 
+/// Restarts `nodes` empty, with a moment in which all of them are down.
+pub fn restart_together(nodes: &[Server]) {
+    nodes.iter().for_each(Server::kill);
+    nodes.iter().for_each(Server::restart);
+}
+
 /// Default settings, but for skipping the pause before the first lock on new nodes.
 pub fn fresh() -> Builder {
     Redlock::builder().assume_new()

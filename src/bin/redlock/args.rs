@@ -130,7 +130,7 @@ pub struct Job {
     #[command(flatten)]
     pub wanted: Wanted,
     /// Keep others out this long from the start, even if the command fails or this process is killed;
-    /// only `break --now` ends that sooner
+    /// `break --now` ends that sooner
     #[arg(long, value_name = "D", value_parser = duration)]
     pub hold_at_least: Option<Duration>,
     /// Keep others out this long after the command ends, but only if it succeeded
@@ -235,7 +235,8 @@ pub struct Flags {
     /// Grant nothing for this long after a majority has lost its data
     #[arg(long, global = true, value_name = "D")]
     restart_delay: Option<OsString>,
-    /// Skip the 2 s pause before the first lock on empty nodes; only for tests
+    /// Skip the 2 s pause before the first lock on empty nodes. Only for tests: after a real loss of
+    /// data it can give two holders
     #[arg(long, global = true)]
     assume_new: bool,
     /// Let nodes vote even while they keep evicting keys, which can give two holders

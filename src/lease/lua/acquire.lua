@@ -5,9 +5,28 @@ local function is_passing(key, arrival)
   return redis.pcall('ZRANGE', queue_of(key), '-inf', '(' .. arrival, 'BYSCORE', 'LIMIT', '0', '1')[1]
 end
 
-return each(4, function(key, token, ttl, arrival, ticket)
+-- While nobody waits, a free key takes one call, and so do further readers or permits of a key. It
+-- stays in `shared` until something else is done to it, and is then given its new expiry once.
+local is_quiet, shared = call('EXISTS', OWN .. 'waiting') == 0, {}
+local function settle(key)
+  local lock = shared[key]
+  shared[key] = nil
+  -- If its first entry had only a moment left, the key may have gone meanwhile.
+  call('SET', key, lock.value)
+  seal(lock)
+end
+
+local replies = each(4, function(key, token, ttl, arrival, ticket)
+  local waiting, unsettled, known = ticket ~= '', false, shared[key]
+  if known then
+    if not waiting and admits(known, (parse(token))) then
+      call('ZADD', known.set, 'GT', digits(now() + ttl), token)
+      return 1
+    end
+    settle(key)
+  end
+  if is_quiet and not waiting and call('SET', key, token, 'NX', 'PX', ttl) then return 1 end
   local lock, mode = take(key), parse(token)
-  local waiting, unsettled = ticket ~= '', false
   if not left(lock, token) then
     if waiting and drop(lock, ticket) then
       -- Its turn has come.
@@ -27,5 +46,8 @@ return each(4, function(key, token, ttl, arrival, ticket)
   prolong(lock, token, tonumber(ttl))
   if waiting then redis.pcall('ZREM', queue_of(key), ticket) end
   if unsettled then promote(lock) end
+  if is_quiet and is_shared(lock) then shared[key] = lock end
   return 1
 end)
+for key in pairs(shared) do settle(key) end
+return replies

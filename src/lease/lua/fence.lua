@@ -2,12 +2,24 @@
 -- at least one that was drawn before.
 -- KEYS: the locks. ARGV for each: token, the number, this node's seat, and the modulus or 0 to store.
 -- Reply for each: the number as a string, 0 if the key lacks the token, or -1 if it was broken.
-local stored, micros
-return each(4, function(key, token, number, seat, modulus)
+
+-- Repair can leave several tokens on a key. A waiter's reservation beside one is no rival.
+local function has_rival(lock, token)
+  if not lock.set or parse(token) ~= 'x' then return false end
+  for _, entry in ipairs(call('ZRANGE', lock.set, '0', '-1')) do
+    if entry ~= token and select(2, parse(entry)) ~= '?' then return true end
+  end
+end
+
+local values, i, stored, raised, micros = call('MGET', unpack(KEYS)), 0
+local replies = each(4, function(key, token, number, seat, modulus)
+  i = i + 1
   if broken(token) then return -1 end
-  local lock = take(key)
-  if not left(lock, token) then return 0 end
-  if lock.set and parse(token) == 'x' and count(lock) > 1 then return { err = 'RIVAL another token is on the key' } end
+  if values[i] ~= token then
+    local lock = take(key)
+    if not left(lock, token) then return 0 end
+    if has_rival(lock, token) then return { err = 'RIVAL another token is on the key' } end
+  end
   if not stored then
     local text, rubbish = counter()
     if rubbish then return rubbish end
@@ -28,9 +40,9 @@ return each(4, function(key, token, number, seat, modulus)
       number = number + (seat + modulus - math.fmod(number, modulus)) % modulus
     end
   end
-  if number > stored then
-    call('SET', COUNTER, digits(number))
-    stored = number
-  end
+  if number > stored then stored, raised = number, true end
   return digits(number)
 end)
+-- If this fails, the error is the reply for every key.
+if raised then call('SET', COUNTER, digits(stored)) end
+return replies

@@ -9,10 +9,10 @@ use crate::error::{Error, Result};
 use crate::keys::Mode;
 use crate::lease::{Approach, Attempt, Leases, Request, Setback, attempt};
 use crate::membership::View;
-use crate::round::{Call, Check, parse};
+use crate::round::{Call, Check};
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
-use crate::transport::{Script, script};
+use crate::transport::{Script, convert, script};
 
 static VACANT: Script = script!("../../lua/prelude.lua", "vacant.lua");
 
@@ -81,7 +81,7 @@ impl<'a> Slots<'a> {
         let _pass = self.leases.acquiring.enter(self.name).await;
         let args = (self.name, self.count, self.pick(self.count));
         let call = Call::script(&VACANT).args(args).check(Check::None);
-        let answers = self.leases.nodes.gather(view, call, Duration::ZERO, parse::<Vec<usize>>);
+        let answers = self.leases.nodes.gather(view, call, Duration::ZERO, convert::<Vec<usize>>);
         let mut reports = BTreeMap::<usize, usize>::new();
         for slot in answers.await?.into_iter().flatten().flatten().filter(|&slot| slot < self.count)
         {

@@ -11,9 +11,9 @@ end
 
 local channels = {}
 if witnesses > 0 then
-  local seats = {}
-  for seat = 1, witnesses do seats[seat] = OWN .. 'witness:' .. seat end
-  for _, client in ipairs(redis.call('MGET', unpack(seats))) do
+  local places = {}
+  for place = 1, witnesses do places[place] = OWN .. 'witness:' .. place end
+  for _, client in ipairs(redis.call('MGET', unpack(places))) do
     if client then channels[#channels + 1] = OWN .. 'wake:' .. string.sub(client, 1, 16) end
   end
 end

@@ -12,6 +12,7 @@ use crate::membership::nodes::Nodes;
 use crate::membership::view::View;
 use crate::quorum::blocking_set;
 use crate::round::Call;
+use crate::settings::BRIEFLY;
 use crate::time::Moment;
 
 /// How many reports one call reads.
@@ -55,13 +56,38 @@ impl Nodes {
 
     /// Finds out whom a recovery is waiting for now that its pause is over, so that errors can say.
     pub(in crate::membership) async fn look_up_awaited(&self, view: &View) {
-        let cache = &self.enrolments.awaited;
-        let _reading = cache.reading.lock().await;
-        if !self.is_past_pause(view) || self.awaited(view).is_some() {
-            return;
+        let _reading = self.enrolments.awaited.reading.lock().await;
+        if self.is_past_pause(view)
+            && self.awaited(view).is_none()
+            && let Ok(clients) = self.find_awaited(view).await
+        {
+            self.note_awaited(clients);
         }
-        let Ok(clients) = self.find_awaited(view).await else { return };
-        let now = self.now();
+    }
+
+    /// Fails while a recovery is waiting for some client, whose locks the nodes may not show.
+    /// A reader asks both before and after its read, since a recovery can begin or end during that.
+    pub async fn require_no_awaited(&self) -> Result<()> {
+        self.settled().await;
+        let mut retry = self.retry(self.now() + BRIEFLY);
+        loop {
+            let view = self.view();
+            if !(view.must_found() && view.must_recover()) {
+                return Ok(());
+            }
+            match self.find_awaited(&view).await {
+                Ok(clients) if clients.is_empty() => return Ok(()),
+                Ok(clients) => {
+                    self.note_awaited(clients);
+                    return Err(self.no_quorum(&view, &[]));
+                }
+                Err(_) => retry.after(self.no_quorum(&view, &[])).await?,
+            }
+        }
+    }
+
+    fn note_awaited(&self, clients: Vec<Enrolled>) {
+        let (cache, now) = (&self.enrolments.awaited, self.now());
         let describe = |Enrolled { version, holder, until }| {
             let (client, time_left) = (ClientId(version.client), Moment::since(until, now));
             Awaited { client, holder: Holder::parse(&holder).unwrap_or_default(), time_left }

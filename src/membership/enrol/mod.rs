@@ -5,6 +5,7 @@
 //! The `roll` says who is connected, for operators' tools.
 
 mod awaited;
+mod fence;
 mod own;
 mod register;
 mod roll;

@@ -26,6 +26,9 @@ const MARGIN: Duration = Duration::from_secs(5);
 const SLACK: Duration = Duration::from_millis(1_900);
 /// By how much an enrolment must be too long before a running client withdraws it.
 const EXCESS: Duration = Duration::from_secs(30);
+/// For how long a change is published again on each node that gets a new stamp. After that, a witness
+/// has read it, or is about to.
+const FRESH_NEWS: Duration = Duration::from_secs(1);
 
 impl Nodes {
     /// Enrols this client until `valid_until` at least, ahead of a round under `view`.
@@ -33,7 +36,10 @@ impl Nodes {
         let own = &mut *self.enrolments.own.lock();
         own.asked = own.asked.max(valid_until);
         own.lately = own.lately.max(valid_until);
-        own.used |= view.has_majority();
+        if !own.used && view.has_majority() {
+            own.used = true;
+            self.enrolments.outdated.notify_waiters();
+        }
         self.lengthen(own, valid_until);
         self.greet(own, view);
         own.epoch
@@ -49,27 +55,6 @@ impl Nodes {
         let own = &mut *self.enrolments.own.lock();
         (own.epoch, own.asked) = (Epoch(own.epoch.0 + 1), Moment::ORIGIN);
         own.epoch
-    }
-
-    /// A fencing token that the nodes are likely to take: their time when it reaches them, or just
-    /// above this client's last. Its remainder is one that no node draws.
-    pub fn propose_fence(&self) -> u64 {
-        let view = self.view();
-        let latencies = view.voters().iter().map(|node| self.slowest(NodeSet::only(node)));
-        let arrival = self.node_time(&view, self.now() + latencies.min().unwrap_or_default());
-        let (own, modulus) = (&mut *self.enrolments.own.lock(), view.size() as u64 + 1);
-        // One that the nodes refused for being far ahead must not spoil those after it.
-        let last = if own.proposed < own.fence.max(arrival) + 100_000 { own.proposed } else { 0 };
-        let least = arrival.max(own.fence.max(last) + 1);
-        own.proposed = least + (modulus - 1 - least % modulus);
-        own.proposed
-    }
-
-    /// Records a fencing token that was drawn in `epoch`, and says whether it may be given out.
-    pub fn note_fence(&self, token: u64, epoch: Epoch) -> bool {
-        let own = &mut *self.enrolments.own.lock();
-        own.fence = own.fence.max(token);
-        own.epoch == epoch
     }
 
     /// Keeps the enrolment beyond `needed`. Says whether it is far longer than it need be.
@@ -113,6 +98,36 @@ impl Nodes {
         own.number
     }
 
+    /// Says that the leases are about to be listed for a report on `node`, under the version `number`.
+    pub fn begin_report(&self, node: usize, number: u64) {
+        let own = &mut *self.enrolments.own.lock();
+        if own.number == number {
+            own.reported = own.reported | NodeSet::only(node);
+        }
+    }
+
+    /// Says whether a renewal that began under the version `number`, during a founding, may count.
+    ///
+    /// A report vouches for the validity of the leases. If a node that has one is not among those that
+    /// `renewed`, it would go on vouching for too little, and could stand in for them after a further
+    /// loss. So the version is withdrawn, which voids its reports, and the renewal must be made again.
+    pub fn reports_allow(&self, number: u64, renewed: NodeSet) -> bool {
+        let own = &mut *self.enrolments.own.lock();
+        if own.number == number && !(own.reported - renewed).is_empty() {
+            self.next_version(own, own.until);
+        }
+        own.number == number
+    }
+
+    /// Resolves once [`Self::refresh_version`] would no longer give `number`.
+    pub async fn version_outdated(&self, number: u64) {
+        let outdated = self.enrolments.outdated.notified();
+        let stands = |own: &Own| own.number == number && !own.used;
+        if stands(&self.enrolments.own.lock()) {
+            outdated.await;
+        }
+    }
+
     /// Puts the highest fencing token back on a node that is out, and then says there that every
     /// lease of the version `number` is back.
     pub async fn report(&self, view: &View, node: usize, number: u64) -> Result<(), Problem> {
@@ -153,7 +168,9 @@ impl Nodes {
             std::mem::replace(&mut own.stamps[node], stamp) != stamp
         };
         let new: NodeSet = view.reachable().iter().filter(is_new).collect();
-        self.post(&self.records(own), new, true);
+        // A change of mark has every client do this at once, so the witnesses are told only of what
+        // they may have missed through it.
+        self.post(&self.records(own), new, self.now() < own.announced + FRESH_NEWS);
         new.iter().for_each(|node| self.join_roll(node));
     }
 
@@ -163,6 +180,9 @@ impl Nodes {
         }
         let news = valid_until > own.until;
         own.until = valid_until + MARGIN;
+        if news {
+            own.announced = self.now();
+        }
         let mut records = self.records(own);
         records.truncate(1);
         self.post(&records, self.all(), news);
@@ -171,6 +191,8 @@ impl Nodes {
     fn next_version(&self, own: &mut Own, until: Moment) {
         own.withdrawn = own.withdrawn.max(own.until);
         (own.number, own.until, own.used) = (own.number + 1, until, false);
+        (own.announced, own.reported) = (self.now(), NodeSet::default());
+        self.enrolments.outdated.notify_waiters();
         self.post(&self.records(own), self.all(), true);
     }
 

@@ -116,7 +116,7 @@ impl Register {
     }
 
     /// The clients whose enrolment stands at `now`.
-    pub fn enrolled(&self, now: Moment) -> Vec<Enrolled> {
+    fn enrolled(&self, now: Moment) -> Vec<Enrolled> {
         let (withdrawn, mut clients) = (self.withdrawn(), BTreeMap::<u64, Enrolled>::new());
         for (record, &until) in self.0.iter().filter(|(_, until)| **until > now) {
             let Some((version, Some(holder))) = Version::parse(record) else { continue };
@@ -133,10 +133,14 @@ impl Register {
     ///
     /// A client need not have reported on all of them. It is enough that fewer than `blocking`
     /// lack its leases: those cannot outvote it, and a repair takes its tokens for possible leases.
+    /// But `blocking` must have them, so as to meet any majority on which it has renewed them since.
     pub fn awaited(&self, now: Moment, reports: &[Settled], blocking: usize) -> Vec<Enrolled> {
-        let lacking = |version| reports.iter().filter(|node| !node.covers(version)).count();
+        let suffice = |version| {
+            let reported = reports.iter().filter(|node| node.covers(version)).count();
+            reported >= blocking && reports.len() - reported < blocking
+        };
         let mut clients = self.enrolled(now);
-        clients.retain(|client| lacking(client.version) >= blocking);
+        clients.retain(|client| !suffice(client.version));
         clients
     }
 }
@@ -174,12 +178,13 @@ mod tests {
     }
 
     #[test]
-    fn a_client_is_awaited_while_the_members_without_its_report_could_outvote_it() {
+    fn a_client_is_awaited_until_its_reports_meet_every_majority() {
         let register = register([(version(1, 2).enrolment(""), at(9))]);
         let reported = |number| Settled::from_iter([version(1, number)]);
         let cases = [
             (vec![reported(2), reported(3), Settled::default()], false),
-            (vec![reported(2), Settled::default()], false),
+            (vec![reported(2), reported(2)], false),
+            (vec![reported(2), Settled::default()], true),
             (vec![reported(2), Settled::default(), Settled::default()], true),
             (vec![reported(1), reported(1), reported(2)], true),
         ];

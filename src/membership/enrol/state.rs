@@ -1,6 +1,7 @@
 //! What a client keeps of its own enrolment and of others'.
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::register::Register;
 use crate::holder::Awaited;
@@ -10,6 +11,8 @@ use crate::time::Moment;
 #[derive(Default)]
 pub(in crate::membership) struct Enrolments {
     pub(super) own: Mutex<Own>,
+    /// Notified when the present version is used or replaced.
+    pub(super) outdated: Notify,
     pub(super) witness: Mutex<Witness>,
     pub(super) awaited: Cache,
 }
@@ -24,6 +27,8 @@ pub(super) struct Own {
     /// The present version, and its end.
     pub number: u64,
     pub until: Moment,
+    /// When it last changed in a way that witnesses must hear of.
+    pub announced: Moment,
     /// The end of the longest earlier version.
     pub withdrawn: Moment,
     /// The last version that the nodes are known to have been sent, with all that came before it.
@@ -34,6 +39,8 @@ pub(super) struct Own {
     pub lately: Moment,
     /// Whether a deployment may have given validity under the present version.
     pub used: bool,
+    /// The nodes that have a report under the present version, or are about to.
+    pub reported: NodeSet,
     /// The highest fencing token that this client has had, and the last that it proposed.
     pub fence: u64,
     pub proposed: u64,

@@ -12,12 +12,13 @@ use super::sets::{Set, WITNESSES};
 use crate::error::Problem;
 use crate::holder::Holder;
 use crate::membership::nodes::Nodes;
+use crate::membership::seen::Standing;
 use crate::quorum::NodeSet;
 use crate::round::{Call, Check};
 use crate::time::Moment;
 use crate::transport::{Script, script};
 
-static SEAT: Script = script!("seat.lua");
+static TAKE_PLACE: Script = script!("place.lua");
 
 /// A client that lives less long than this never asks for a place.
 const FIRST: Duration = Duration::from_secs(1);
@@ -54,14 +55,14 @@ impl Nodes {
     pub fn stop_witnessing(&self) {
         let places = std::mem::take(&mut self.enrolments.witness.lock().places);
         for node in places.iter() {
-            self.nodes[node].post(self.seat(Duration::ZERO));
+            self.nodes[node].post(self.take_place(Duration::ZERO));
         }
     }
 
-    fn seat(&self, life: Duration) -> Call {
+    fn take_place(&self, life: Duration) -> Call {
         let host = Holder::parse(self.names.holder()).unwrap_or_default().host;
         let args = (format!("{:016x}@{host}", self.id), WITNESSES, life.as_millis() as u64);
-        Call::script(&SEAT).args(args).check(Check::None)
+        Call::script(&TAKE_PLACE).args(args).check(Check::None)
     }
 
     async fn keep_copy(&self, node: usize) {
@@ -90,11 +91,11 @@ impl Nodes {
     /// Asks for a place if `ask_in` is zero, and reads if it has one. Gives the next `ask_in`.
     async fn read_as_witness(&self, node: usize, mut ask_in: u32) -> Result<u32, Problem> {
         if ask_in == 0 {
-            let seated: bool = self.nodes[node].call(self.seat(PLACE), None).await?;
+            let has_place: bool = self.nodes[node].call(self.take_place(PLACE), None).await?;
             let places = &mut self.enrolments.witness.lock().places;
             let only = NodeSet::only(node);
             (*places, ask_in) =
-                if seated { (*places | only, RENEW) } else { (*places - only, ASK) };
+                if has_place { (*places | only, RENEW) } else { (*places - only, ASK) };
         }
         if self.enrolments.witness.lock().places.contains(node) {
             self.remember(self.read_set(node, Set::Register, self.clock_of(node)).await?);
@@ -108,10 +109,15 @@ impl Nodes {
         loop {
             let view = self.view();
             let (seen, may_lack) = (&view.nodes[node], view.usable() - view.voters());
-            if may_lack.contains(node) && written.replace(seen.stamp()) != Some(seen.stamp()) {
+            // A node that is out keeps what it is given for as long as its nonce.
+            let is_out = matches!(seen.standing, Standing::Out(_));
+            let due = Some((seen.nonce(), (!is_out).then(|| seen.stamp())));
+            if may_lack.contains(node) && written != due {
                 let records = self.enrolments.witness.lock().register.records(self.now());
                 // It fails when the connection does, and the node then gets a new stamp.
-                let _ = self.write_set(node, Set::Register, &records).await;
+                if self.write_set(node, Set::Register, &records).await.is_ok() {
+                    written = due;
+                }
             }
             self.changed(&view).await;
         }

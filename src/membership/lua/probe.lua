@@ -1,6 +1,7 @@
 -- Tries each command that the library uses on a key that never exists, which changes nothing.
--- ARGV[1] starts the library's own keys.
+-- ARGV[1] starts the library's own keys. With a third argument, it tries nothing.
 -- Reply: { the commands that the ACL denies, those that the server lacks }.
+if ARGV[3] then return 0 end
 local key, denied, disabled = ARGV[1] .. 'probe', {}, {}
 for _, command in ipairs({
   { 'GET', key }, { 'MGET', key }, { 'GETRANGE', key, 0, 0 }, { 'SET', key, '', 'XX' }, { 'DEL', key },

@@ -94,14 +94,6 @@ impl Store {
             (b"EXISTS", keys @ [_, ..]) => {
                 Reply::count(keys.iter().filter_map(|key| self.keys.get(key)).count())
             }
-            (b"TYPE", [key]) => {
-                let kind = match self.keys.get(key).map(|entry| &entry.value) {
-                    None => "none",
-                    Some(Value::String(_)) => "string",
-                    Some(Value::SortedSet(_)) => "zset",
-                };
-                Reply::Status(kind.into())
-            }
             (b"PTTL", [key]) => Reply::Integer(match self.keys.get(key) {
                 None => -2,
                 Some(entry) => entry.expires.map_or(-1, |last| last - self.millis()),

@@ -34,7 +34,6 @@ fn apply(set: &mut SortedSet, name: &[u8], arguments: &[&[u8]]) -> Outcome {
             set.retain(|(score, _)| !range.contains(score));
             Reply::count(before - set.len())
         }
-        (b"ZCOUNT", [min, max]) => Reply::count(by_score(set, min, max)?.len()),
         (b"ZCARD", []) => Reply::count(before),
         (b"ZRANK", [member]) => rank(set, member).map_or(Reply::Null, Reply::count),
         (b"ZSCORE", [member]) => {

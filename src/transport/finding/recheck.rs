@@ -22,12 +22,6 @@ use crate::transport::facts::Server;
 use crate::transport::handshake::log_in;
 use crate::transport::link::Endpoint;
 
-/// For how long after the loss of a replica a name is expected to move.
-const EXPECTED: Duration = Duration::from_secs(300);
-/// How long a new connection confirms a server after that.
-const LATER: Duration = Duration::from_secs(30);
-/// A client that has not looked for this long may have missed a replica's coming and going.
-const UNWATCHED: Duration = Duration::from_secs(10);
 /// The least time between two such connections.
 const REST: Duration = Duration::from_millis(100);
 
@@ -38,25 +32,16 @@ pub(in crate::transport) struct Replicas {
     run: Option<String>,
     /// Zero while it has shown no sign of replicating.
     expected: u32,
-    answering: u32,
-    looked_at: Moment,
-    /// When it last lost one, unless it has them all.
-    lost_at: Option<Moment>,
 }
 
 impl Replicas {
-    /// Takes in what `server` shows `now`, and gives when it last lost a replica that it still lacks.
-    fn lost_at(&mut self, server: &Server, now: Moment) -> Option<Moment> {
+    /// Takes in what `server` shows, and says whether it lacks a replica that it has had.
+    fn lacks_one(&mut self, server: &Server) -> bool {
         if self.run != server.facts.run {
             *self = Self { run: server.facts.run.clone(), ..Self::default() };
         }
         self.expected = self.expected.max(server.replicas).max(server.replicates.into());
-        let answering = server.replicas.saturating_sub(server.silent_replicas);
-        let has_fallen = answering < std::mem::replace(&mut self.answering, answering);
-        let was_watched = now <= std::mem::replace(&mut self.looked_at, now) + UNWATCHED;
-        let earlier = self.lost_at.filter(|_| was_watched && !has_fallen);
-        self.lost_at = (answering < self.expected).then(|| earlier.unwrap_or(now));
-        self.lost_at
+        server.replicas.saturating_sub(server.silent_replicas) < self.expected
     }
 }
 
@@ -89,13 +74,13 @@ impl<'a> Recheck<'a> {
 
     /// Whether the server may be used now. It has a new connection made when that is due.
     pub fn holds(&self, server: &Server) -> bool {
+        if !self.endpoint.replicas.lock().lacks_one(server) {
+            return true;
+        }
         let transport = &self.endpoint.transport;
-        let now = transport.settings.now();
-        let Some(since) = self.endpoint.replicas.lock().lost_at(server, now) else { return true };
-        let state = self.state.lock();
-        let life = if now < since + EXPECTED { FRESH } else { LATER };
-        let holds = now < state.reached + life;
-        if !holds || now >= state.reached + life / 2 && transport.is_alert(now) {
+        let (now, state) = (transport.settings.now(), self.state.lock());
+        let holds = now < state.reached + FRESH;
+        if !holds || now >= state.reached + FRESH / 2 && transport.is_alert(now) {
             self.wanted.notify_waiters();
         }
         holds
@@ -170,22 +155,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_loss_is_dated_from_the_last_replica_to_go_and_is_kept_until_a_restart() {
-        let (mut replicas, at) = (Replicas::default(), |s| Moment::ORIGIN + Duration::from_secs(s));
-        for (now, run, connected, silent, expected) in [
-            (1, "a", 0, 0, None),
-            (2, "a", 2, 0, None),
-            (3, "a", 2, 1, Some(3)),
-            (4, "a", 1, 0, Some(3)),
-            (5, "a", 0, 0, Some(5)),
-            (6, "a", 1, 0, Some(5)),
-            (20, "a", 1, 0, Some(20)),
-            (21, "b", 1, 0, None),
+    fn a_replica_that_is_gone_or_silent_is_missed_until_it_is_back_or_the_server_restarts() {
+        let mut replicas = Replicas::default();
+        for (run, connected, silent, lacks_one) in [
+            ("a", 0, 0, false),
+            ("a", 2, 0, false),
+            ("a", 2, 1, true),
+            ("a", 0, 0, true),
+            ("a", 1, 0, true),
+            ("a", 2, 0, false),
+            ("b", 1, 0, false),
         ] {
             let mut server = Server::default();
             server.facts.run = Some(run.into());
             (server.replicas, server.silent_replicas) = (connected, silent);
-            assert_eq!(replicas.lost_at(&server, at(now)), expected.map(at), "at {now}");
+            assert_eq!(replicas.lacks_one(&server), lacks_one, "{run} {connected} {silent}");
         }
     }
 }

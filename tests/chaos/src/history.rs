@@ -308,11 +308,6 @@ impl Event {
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("an event has only plain data")
     }
-
-    /// Reads what [`to_json`](Self::to_json) wrote.
-    pub fn from_json(line: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(line)
-    }
 }
 
 impl fmt::Display for HoldId {

@@ -73,7 +73,7 @@ impl Cluster {
     }
 
     /// A running replica of `primary`.
-    pub fn replica_of(&self, primary: &Server) -> &Server {
+    fn replica_of(&self, primary: &Server) -> &Server {
         let id = id(primary);
         self.running().find(|server| own_line(server)[3] == id).expect("it has no replica")
     }

@@ -28,6 +28,19 @@ fn the_password_file_is_read_for_every_connection() {
 }
 
 #[test]
+fn a_password_from_a_pipe_serves_a_command_that_connects_twice() {
+    let nodes = Nodes::start(1);
+    nodes[0].run::<()>(&["ACL", "SETUSER", "app", "on", ">sesame", "~*", "&*", "+@all"]);
+    let url = nodes[0].url().replace("//", "//app@");
+    redlock(&nodes, "acquire r").finish().is(0, "");
+    let line =
+        format!("echo sesame | \"$0\" break --now r --nodes {url} --password-file /dev/stdin");
+    let mut shell = std::process::Command::new("sh");
+    let output = shell.args(["-c", &line, env!("CARGO_BIN_EXE_redlock")]).output().unwrap();
+    assert!(output.status.success() && nodes[0].keys("r").is_empty(), "{output:?}");
+}
+
+#[test]
 fn tls_takes_a_nodes_own_certificate_or_a_server_name() {
     let (authority, own) = (Authority::generate(), self_signed(true, 3000));
     for (identity, trusted, more) in [

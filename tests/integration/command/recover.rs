@@ -4,6 +4,7 @@ use redlock_harness::Server;
 use serde_json::json;
 
 use super::*;
+use crate::support::restart_together;
 use crate::support::{copies, fill, on_all, value};
 
 /// Runs a job under `prefix` that keeps its lock for 23 hours, and has every node vote there.
@@ -26,11 +27,6 @@ fn with_locker(count: usize) -> Nodes {
         +evalsha +get +mget +getrange +set +del +exists +pttl +pexpire +pexpireat +scan +zadd +zrem \
         +zscore +zcard +zrank +zrange +zremrangebyscore +subscribe +publish";
     Server::builder().args(user.split(' ')).start_many(count)
-}
-
-pub fn restart_together(nodes: &[Server]) {
-    nodes.iter().for_each(Server::kill);
-    nodes.iter().for_each(Server::restart);
 }
 
 #[test]

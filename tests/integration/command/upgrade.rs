@@ -2,8 +2,8 @@
 
 use redlock_harness::released_command;
 
-use super::recover::restart_together;
 use super::*;
+use crate::support::restart_together;
 use crate::support::{copies, is_in};
 
 /// `first` sets the nodes up and holds a lock while each restarts. `second` gets it only afterwards.

@@ -138,11 +138,8 @@ async fn hold(
 
 /// Leaves the lock on the nodes, after a command that has succeeded.
 async fn cool_down(guard: Guard, cooldown: Duration) -> Result<End, Failure> {
-    match guard.detach(cooldown).await {
-        Ok(_) => {}
-        Err(error @ Error::Lost { reason: Loss::Gone, .. }) => return Err(error.into()),
-        Err(error) => say(format!("there is no cooldown: {}", words::error(&error))),
-    }
+    let warn = |_: &Error| say("the command succeeded, but there is no cooldown".to_owned());
+    guard.detach(cooldown).await.inspect_err(warn)?;
     Ok(End::Exited(0))
 }
 

@@ -40,18 +40,14 @@ impl Topology for Sentinels {
         ("primary killed", |group, _, _| {
             let old = group.primary();
             old.kill();
-            while group.primary().port() == old.port() {
-                sleep(Duration::from_millis(20));
-            }
+            until_replaced(group, old);
             old.restart();
             group.settle();
         }),
         ("primary frozen", |group, _, _| {
             let old = group.primary();
             old.freeze();
-            while group.primary().port() == old.port() {
-                sleep(Duration::from_millis(20));
-            }
+            until_replaced(group, old);
             old.thaw();
             group.settle();
         }),
@@ -151,4 +147,10 @@ fn under_a_lease<T: Topology>(
     log.wait(PATIENCE, || holder.health().all_vote());
     kept.extend(LONG)?;
     kept.release()
+}
+
+fn until_replaced(group: &Sentinels, old: &Server) {
+    while group.primary().port() == old.port() {
+        sleep(Duration::from_millis(20));
+    }
 }

@@ -91,7 +91,7 @@ impl Canary {
     }
 
     /// Whether it can be in one build with others.
-    pub fn is_switched(&self) -> bool {
+    fn is_switched(&self) -> bool {
         self.edits.iter().all(|edit| edit.is_expression)
     }
 }

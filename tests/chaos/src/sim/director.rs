@@ -43,6 +43,8 @@ pub(super) enum Cue {
     Redeploy(usize),
     GoOnResizing,
     SplitOffSpares,
+    /// A link is cut both ways until then.
+    Cut(Route, Millis),
     AllClocksBack,
     /// It holds up nothing, and so does not put off the calm.
     WatchRecovery,
@@ -257,6 +259,7 @@ impl Director {
             Cue::Redeploy(client) => self.redeploy(client),
             Cue::GoOnResizing => self.go_on_resizing(),
             Cue::SplitOffSpares => self.split_off_spares(None),
+            Cue::Cut(route, until) => self.cut(route, [true; 2], until),
             Cue::AllClocksBack => self.set_all_clocks_back(),
             Cue::WatchRecovery => self.keep_watching_recovery(),
             Cue::Heal(id) => self.stage.note(What::Healed(id)),

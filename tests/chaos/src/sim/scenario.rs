@@ -261,7 +261,8 @@ impl Scenario {
     fn await_a_power_cut(&mut self, dice: &mut Dice) {
         self.keep_one_fault(Kind::PowerCut, 2_500);
         let [ttl, hold, think] =
-            [9_000, pick(dice, &[200, 8_000, 8_000]), 400].map(Duration::from_millis);
+            [pick(dice, &[4_500, 9_000]), pick(dice, &[200, 8_000, 8_000]), 400]
+                .map(Duration::from_millis);
         self.mix = Mix {
             resources: 1,
             alike: 1.0,

@@ -13,7 +13,7 @@ use crate::sim::scenario::pick;
 
 impl Director {
     /// Holds back what is sent to the node, to the client, or both.
-    pub(super) fn cut(&mut self, route: Route, directions: [bool; 2], until: Millis) {
+    pub fn cut(&mut self, route: Route, directions: [bool; 2], until: Millis) {
         let Route { client, node } = route;
         for direction in (0..2).filter(|&direction| directions[direction]) {
             let mut network = self.stage.network.lock();

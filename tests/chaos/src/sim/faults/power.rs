@@ -17,7 +17,7 @@ const SILENCE: Millis = 2_600;
 impl Director {
     pub(super) fn cut_power(&mut self, route: Route) {
         let (client, now) = (route.client, self.now());
-        match self.dice.random_range(0..5) {
+        match self.dice.random_range(0..6) {
             // The rest follows when the ambush is sprung.
             0 => return self.aim_at_round(),
             1 => self.aim_at_report(),
@@ -27,6 +27,7 @@ impl Director {
                 self.cut_off_unknown(client, now + 800);
                 self.cue(now + 300, Cue::AllClocksBack);
             }
+            4 => self.lose_the_renewals(client, now),
             _ => {
                 self.restart_client(client, now + 100);
                 self.cue(now + 300, Cue::Strike(Kind::Forget, route));
@@ -46,6 +47,20 @@ impl Director {
         } else {
             self.stall_as(client, Stall { after_polls: 0, until, stops: Tasks::Callers });
             self.restart_every_node(client, self.now() + 15);
+        }
+    }
+
+    /// Once a client has reported, it loses a minority and renews on the rest. Just before the pause
+    /// ends it is cut off from those too, and as many of them restart again.
+    fn lose_the_renewals(&mut self, client: usize, now: Millis) {
+        let nodes = self.lists.current().to_vec();
+        let (minority, again, until) = ((nodes.len() - 1) / 2, now + 1_900, now + 3 * SILENCE);
+        for (position, &node) in nodes.iter().enumerate() {
+            let route = Route { client, node };
+            self.cue(if position < minority { now + 500 } else { again }, Cue::Cut(route, until));
+            if (minority..2 * minority).contains(&position) {
+                self.cue(again, Cue::Strike(Kind::Restart, route));
+            }
         }
     }
 
