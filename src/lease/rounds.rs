@@ -74,7 +74,7 @@ impl Lease {
         let (nodes, mut rounds, mut sent) = (&leases.nodes, Rounds::new(), Moment::ORIGIN);
         let mut epoch = Epoch::default();
         // During a founding only renewals are asked for.
-        let version = (!view.has_majority()).then(|| nodes.refresh_version());
+        let in_founding = (!view.has_majority()).then(|| nodes.begin_renewal());
         for Part { token, .. } in &self.parts {
             let pass = lane.enter(&token.key).await;
             if rounds.is_empty() {
@@ -84,7 +84,7 @@ impl Lease {
             }
             rounds.push(nodes.keeping_round(&view, step(rounds.len()).of(token), pass));
         }
-        if version.is_some() {
+        if in_founding.is_some() {
             let left = self.held(leases).map(|(state, now)| state.end().since(now))?;
             let stragglers = join_all(rounds.iter().map(Round::last_vote));
             let _ = timeout(left / 4, stragglers).await;
@@ -105,8 +105,8 @@ impl Lease {
             }
             numbers = numbers.or(outcome.votes.numbers);
         }
-        if failure.is_none()
-            && version.is_some_and(|number| !nodes.reports_allow(number, everywhere))
+        if let (None, Some(renewal)) = (&failure, in_founding)
+            && !(nodes.reports_allow(renewal, everywhere) && view.resize_finds(everywhere))
         {
             failure = Some(nodes.no_quorum(&view, &[]));
         }

@@ -296,7 +296,11 @@ fn a_resize_founds_only_with_half_of_the_old_seats() {
     assert!(!view(&with(down('b'))).must_found());
     let closing = view(&with(member('b', 7, "abc")));
     assert!(closing.must_found() && !closing.can_keep() && !closing.must_recover());
-    assert!(view(&with(marked('b', true))).can_keep());
+    let keeping = view(&with(marked('b', true)));
+    assert!(keeping.can_keep());
+    // A founding on the first, the third and a new node that has forgotten would miss this renewal.
+    assert!(!keeping.resize_finds([1, 3, 4].into_iter().collect()));
+    assert!(keeping.resize_finds([1, 2, 4].into_iter().collect()));
 }
 
 #[test]

@@ -244,6 +244,16 @@ impl View {
         self.layout.resize.as_ref().is_some_and(|resize| closed.len() >= blocking_set(resize.from))
     }
 
+    /// Whether a resize that asks no holders is sure to scan one of the nodes that have `renewed` a
+    /// lease during it. Such a resize relies on its old seats alone, and the others may forget.
+    pub fn resize_finds(&self, renewed: NodeSet) -> bool {
+        let Some(resize) = &self.layout.resize else { return true };
+        let closed = self.select(|seen| seen.is_closed_by(&self.layout));
+        let may_be_closed = closed | (self.members - self.answering());
+        let other_seats = resize.seated.len().saturating_sub((closed & renewed).len());
+        (may_be_closed - renewed).len().min(other_seats) < blocking_set(resize.from)
+    }
+
     /// Whether a founding may find a lease on none of its members, so that it must ask the holders.
     pub(super) fn must_recover(&self) -> bool {
         match self.layout.resize {

@@ -135,8 +135,11 @@ impl Register {
     /// lack its leases: those cannot outvote it, and a repair takes its tokens for possible leases.
     /// But `blocking` must have them, so as to meet any majority on which it has renewed them since.
     pub fn awaited(&self, now: Moment, reports: &[Settled], blocking: usize) -> Vec<Enrolled> {
-        let suffice = |version| {
-            let reported = reports.iter().filter(|node| node.covers(version)).count();
+        let suffice = |Version { client, number }| {
+            // A report may be later than the copy of the register. It voids the earlier ones too.
+            let numbers = reports.iter().filter_map(|node| node.0.get(&client).copied());
+            let latest = Version { client, number: numbers.fold(number, u64::max) };
+            let reported = reports.iter().filter(|node| node.covers(latest)).count();
             reported >= blocking && reports.len() - reported < blocking
         };
         let mut clients = self.enrolled(now);
@@ -182,7 +185,8 @@ mod tests {
         let register = register([(version(1, 2).enrolment(""), at(9))]);
         let reported = |number| Settled::from_iter([version(1, number)]);
         let cases = [
-            (vec![reported(2), reported(3), Settled::default()], false),
+            (vec![reported(3), reported(3), Settled::default()], false),
+            (vec![reported(2), reported(3), Settled::default()], true),
             (vec![reported(2), reported(2)], false),
             (vec![reported(2), Settled::default()], true),
             (vec![reported(2), Settled::default(), Settled::default()], true),

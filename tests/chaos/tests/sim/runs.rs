@@ -2,17 +2,21 @@
 
 use std::thread;
 
-use redlock_chaos::sim::campaign::{Campaign, Totals};
+use redlock_chaos::sim::campaign::{Campaign, Kind, Totals};
 use redlock_chaos::sim::{Premise, Simulation};
 
 const FAULTS: &str = "restart, restart from a snapshot, flush, eviction, freeze, script flush, full memory, \
-    rubbish, clock set back, replica attaches, replica leaves, demotion, promotion, failover, cut, \
+    clock set back, replica attaches, replica leaves, demotion, promotion, failover, cut, \
     one-way cut, delay, disconnect, stall, kill, node swap, stale list, short list, other names, \
     break, reset, left out of a reset, grow, shrink";
 
 fn clean_campaign(seeds: u64, premise: Premise) -> Totals {
-    let campaign =
-        Campaign { seeds: 0..seeds, premise, threads: 2, rules: Vec::new(), faults: Vec::new() };
+    clean_campaign_with(seeds, premise, Vec::new())
+}
+
+/// Runs only those of the seeds that have `faults`.
+fn clean_campaign_with(seeds: u64, premise: Premise, faults: Vec<Kind>) -> Totals {
+    let campaign = Campaign { seeds: 0..seeds, premise, threads: 2, rules: Vec::new(), faults };
     let totals = campaign.run(|_| {});
     if let Some(seed) = totals.failed {
         let run = Simulation::new(seed, premise).run();
@@ -31,6 +35,13 @@ fn every_promise_holds_under_every_kind_of_fault() {
     for kind in ["ambushes after a round", "grants to readers", "grants of permits", "losses"] {
         assert!(totals.sightings.get(kind) > Some(&0), "no {kind}:\n{totals}");
     }
+}
+
+/// It may strike only in a run with few other losses, and so is too rare for the seeds above.
+#[test]
+fn every_promise_holds_with_rubbish_on_a_node() {
+    let totals = clean_campaign_with(250, Premise::Kept, vec![Kind::Spoil]);
+    assert!(totals.faults.contains_key("rubbish"), "{totals}");
 }
 
 #[test]

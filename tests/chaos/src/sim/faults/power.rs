@@ -51,15 +51,20 @@ impl Director {
     }
 
     /// Once a client has reported, it loses a minority and renews on the rest. Just before the pause
-    /// ends it is cut off from those too, and as many of them restart again.
+    /// ends it is cut off from those too, and as many of them restart again. The others may be hidden
+    /// from its rival.
     fn lose_the_renewals(&mut self, client: usize, now: Millis) {
         let nodes = self.lists.current().to_vec();
         let (minority, again, until) = ((nodes.len() - 1) / 2, now + 1_900, now + 3 * SILENCE);
+        let hides = self.dice.random();
         for (position, &node) in nodes.iter().enumerate() {
             let route = Route { client, node };
             self.cue(if position < minority { now + 500 } else { again }, Cue::Cut(route, until));
             if (minority..2 * minority).contains(&position) {
                 self.cue(again, Cue::Strike(Kind::Restart, route));
+            } else if hides && position >= minority && nodes.len() > 2 {
+                let rival = (client + 1) % self.clients.len();
+                self.cue(now + 500, Cue::Cut(Route { client: rival, node }, until));
             }
         }
     }
