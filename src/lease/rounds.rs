@@ -12,7 +12,7 @@ use super::held::{Lease, Leases, Part, Rounds};
 use super::state::Phase;
 use crate::error::{Loss, Result};
 use crate::membership::{Epoch, View};
-use crate::quorum::Verdict;
+use crate::quorum::{NodeSet, Verdict};
 use crate::round::{Lane, Round};
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
@@ -25,6 +25,10 @@ struct Accepted {
     epoch: Epoch,
     /// From the lowest to the highest number in the votes for the first key.
     numbers: RangeInclusive<u64>,
+    /// The nodes that said yes for every key.
+    nodes: NodeSet,
+    /// The version of the enrolment, if this was a renewal during a founding.
+    version: Option<u64>,
 }
 
 /// A release that has been sent.
@@ -74,7 +78,7 @@ impl Lease {
         let (nodes, mut rounds, mut sent) = (&leases.nodes, Rounds::new(), Moment::ORIGIN);
         let mut epoch = Epoch::default();
         // During a founding only renewals are asked for.
-        let in_founding = (!view.has_majority()).then(|| nodes.begin_renewal());
+        let version = (!view.has_majority()).then(|| nodes.refresh_version());
         for Part { token, .. } in &self.parts {
             let pass = lane.enter(&token.key).await;
             if rounds.is_empty() {
@@ -84,10 +88,11 @@ impl Lease {
             }
             rounds.push(nodes.keeping_round(&view, step(rounds.len()).of(token), pass));
         }
-        if in_founding.is_some() {
+        if version.is_some() {
+            // Such a renewal needs more than a majority, if it can have that.
+            join_all(rounds.iter().map(Round::verdict)).await;
             let left = self.held(leases).map(|(state, now)| state.end().since(now))?;
-            let stragglers = join_all(rounds.iter().map(Round::last_vote));
-            let _ = timeout(left / 4, stragglers).await;
+            let _ = timeout(left / 8, join_all(rounds.iter().map(Round::last_vote))).await;
         }
         let (mut numbers, mut failure, mut everywhere) = (None, None, nodes.all());
         for (part, round) in self.parts.iter().zip(rounds) {
@@ -105,13 +110,8 @@ impl Lease {
             }
             numbers = numbers.or(outcome.votes.numbers);
         }
-        if let (None, Some(renewal)) = (&failure, in_founding)
-            && !(nodes.reports_allow(renewal, everywhere) && view.resize_finds(everywhere))
-        {
-            failure = Some(nodes.no_quorum(&view, &[]));
-        }
         let numbers = numbers.unwrap_or(0..=0);
-        failure.map_or(Ok(Accepted { view, sent, epoch, numbers }), Err)
+        failure.map_or(Ok(Accepted { view, sent, epoch, numbers, nodes: everywhere, version }), Err)
     }
 
     /// Puts the token on the voters that lack it, or a lease on a bare majority would die with one
@@ -136,8 +136,13 @@ impl Lease {
         let drift = &leases.nodes.settings.drift;
         let ttl = self.held(leases).map(|(state, now)| drift.at_most(ttl, state.cap.since(now)))?;
         let renew = |_| Step::Renew { ttl };
+        let mut retry = leases.nodes.retry(Moment::NEVER).pausing_at_most(ttl / 16);
         loop {
             let renewal = self.insist(leases, &leases.renewing, deadline, renew).await?;
+            if !self.outlasts_founding(leases, &renewal, &renew).await {
+                retry.pause().await;
+                continue;
+            }
             let (mut state, _) = self.held(leases)?;
             // A recovery that has since listed this lease knows only of its old validity.
             if leases.nodes.epoch() == renewal.epoch {
@@ -145,6 +150,23 @@ impl Lease {
                 return Ok(());
             }
         }
+    }
+
+    /// Whether no founding can overlook `renewal`. One that was made during a founding is repeated under
+    /// the same view. That shows a majority which still had its data once the first round's votes had
+    /// all been cast, so a founding that starts over after a further loss reads the nodes after those.
+    async fn outlasts_founding(
+        &self,
+        leases: &Leases,
+        renewal: &Accepted,
+        step: &impl Fn(usize) -> Step,
+    ) -> bool {
+        let Some(version) = renewal.version else { return true };
+        if !renewal.view.resize_finds(renewal.nodes) {
+            return false;
+        }
+        let again = Box::pin(self.ask(leases, &leases.renewing, renewal.view.clone(), step)).await;
+        again.is_ok_and(|again| leases.nodes.reports_allow(version, again.nodes))
     }
 
     /// Gets a number that a majority has stored, and that is above the counters which they had.

@@ -30,13 +30,6 @@ const EXCESS: Duration = Duration::from_secs(30);
 /// has read it, or is about to.
 const FRESH_NEWS: Duration = Duration::from_secs(1);
 
-/// The version under which a renewal began, and whether a majority had that by then.
-#[derive(Clone, Copy)]
-pub(crate) struct Renewal {
-    number: u64,
-    acknowledged: bool,
-}
-
 impl Nodes {
     /// Enrols this client until `valid_until` at least, ahead of a round under `view`.
     pub fn cover(&self, view: &View, valid_until: Moment) -> Epoch {
@@ -113,30 +106,17 @@ impl Nodes {
         }
     }
 
-    /// Comes before a renewal during a founding.
-    pub fn begin_renewal(&self) -> Renewal {
-        let number = self.refresh_version();
-        let own = self.enrolments.own.lock();
-        Renewal { number, acknowledged: own.acknowledged && own.number == number }
-    }
-
-    /// Says whether such a renewal, which has won, may count. If not, it must be made again.
+    /// Says whether a renewal that began under the version `number`, during a founding, may count.
     ///
     /// A report vouches for the validity of the leases. If a node that has one is not among those that
     /// `renewed`, it would go on vouching for too little, and could stand in for them after a further
-    /// loss. So the version is withdrawn, which voids its reports. A majority must have the next before
-    /// the renewal begins, or a leader could still go by the old reports after one of its votes is lost.
-    pub fn reports_allow(&self, renewal: Renewal, renewed: NodeSet) -> bool {
+    /// loss. So the version is withdrawn, which voids its reports, and the renewal must be made again.
+    pub fn reports_allow(&self, number: u64, renewed: NodeSet) -> bool {
         let own = &mut *self.enrolments.own.lock();
-        if own.number != renewal.number {
-            return false;
-        }
-        if !(own.reported - renewed).is_empty() {
+        if own.number == number && !(own.reported - renewed).is_empty() {
             self.next_version(own, own.until);
-            return false;
         }
-        own.acknowledged = true;
-        renewal.acknowledged
+        own.number == number
     }
 
     /// Resolves once [`Self::refresh_version`] would no longer give `number`.
@@ -211,7 +191,7 @@ impl Nodes {
     fn next_version(&self, own: &mut Own, until: Moment) {
         own.withdrawn = own.withdrawn.max(own.until);
         (own.number, own.until, own.used) = (own.number + 1, until, false);
-        (own.announced, own.reported, own.acknowledged) = (self.now(), NodeSet::default(), false);
+        (own.announced, own.reported) = (self.now(), NodeSet::default());
         self.enrolments.outdated.notify_waiters();
         self.post(&self.records(own), self.all(), true);
     }

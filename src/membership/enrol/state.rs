@@ -41,8 +41,6 @@ pub(super) struct Own {
     pub used: bool,
     /// The nodes that have a report under the present version, or are about to.
     pub reported: NodeSet,
-    /// Whether a majority of a founding is known to have the present version.
-    pub acknowledged: bool,
     /// The highest fencing token that this client has had, and the last that it proposed.
     pub fence: u64,
     pub proposed: u64,

@@ -112,7 +112,8 @@ impl Scratch {
             .output()?;
         let report = String::from_utf8_lossy(&output.stdout);
         let seed = report.lines().find_map(|line| line.strip_prefix("FAILED: seed ")?.parse().ok());
-        if seed.is_none() && !output.status.success() {
+        // With a fault asked for, a hunt may run too few seeds to count. It has then caught nothing.
+        if seed.is_none() && !output.status.success() && !report.contains("FAILED: too few") {
             let errors = String::from_utf8_lossy(&output.stderr);
             return Err(format!("{} did not build or run:\n{report}{errors}", canary.name).into());
         }
