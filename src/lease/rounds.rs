@@ -136,11 +136,14 @@ impl Lease {
         let drift = &leases.nodes.settings.drift;
         let ttl = self.held(leases).map(|(state, now)| drift.at_most(ttl, state.cap.since(now)))?;
         let renew = |_| Step::Renew { ttl };
-        let mut retry = leases.nodes.retry(Moment::NEVER).pausing_at_most(ttl / 16);
+        let (nodes, mut retry) = (&leases.nodes, None);
         loop {
             let renewal = self.insist(leases, &leases.renewing, deadline, renew).await?;
             if !self.outlasts_founding(leases, &renewal, &renew).await {
-                retry.pause().await;
+                // Waiting for the founding to begin may have used up the time until `deadline`.
+                let start = || nodes.retry(deadline.max(nodes.now() + BRIEFLY));
+                let retry = retry.get_or_insert_with(|| start().pausing_at_most(ttl / 16));
+                retry.after(nodes.no_quorum(&renewal.view, &[])).await?;
                 continue;
             }
             let (mut state, _) = self.held(leases)?;

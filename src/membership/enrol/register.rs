@@ -4,7 +4,7 @@
 //! client never edits its enrolment. It withdraws one version and enrols the next, and the
 //! withdrawal lasts as long as any copy of the old version can.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::time::Moment;
 
@@ -55,6 +55,27 @@ impl FromIterator<Version> for Settled {
         }
         Self(latest)
     }
+}
+
+/// The records of two reads in a row, each of which took several calls.
+///
+/// A client that starts a new version between two calls can show a read its withdrawal, and not the
+/// enrolment that came with it. The second read has that enrolment, unless it is torn in turn. So a
+/// client's withdrawals are left out if the second read has one that the first lacks.
+pub(super) fn untorn(
+    first: Vec<(String, Moment)>,
+    second: Vec<(String, Moment)>,
+) -> Vec<(String, Moment)> {
+    let withdrawn = |(record, _): &(String, Moment)| match Version::parse(record) {
+        Some((version, None)) => Some(version),
+        _ => None,
+    };
+    let known: Settled = first.iter().filter_map(withdrawn).collect();
+    let news = second.iter().filter_map(withdrawn).filter(|&version| !known.covers(version));
+    let changing: BTreeSet<u64> = news.map(|version| version.client).collect();
+    let mut records = [first, second].concat();
+    records.retain(|record| withdrawn(record).is_none_or(|old| !changing.contains(&old.client)));
+    records
 }
 
 /// A client that may have a valid lease.
@@ -198,6 +219,23 @@ mod tests {
                 usize::from(awaited),
                 "{reports:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_read_that_is_torn_by_a_new_version_keeps_the_client_enrolled() {
+        let enrolment = |number| (version(1, number).enrolment(""), at(9));
+        let withdrawal = |number| (version(1, number).withdrawal(), at(14));
+        let torn = || vec![enrolment(0), withdrawal(0)];
+        for (first, second, enrolled) in [
+            (torn(), vec![enrolment(1), withdrawal(0)], 1),
+            (torn(), vec![withdrawal(1)], 1),
+            (vec![enrolment(0)], torn(), 1),
+            // It has exited.
+            (torn(), vec![withdrawal(0)], 0),
+        ] {
+            let records = untorn(first, second);
+            assert_eq!(register(records.clone()).enrolled(at(0)).len(), enrolled, "{records:?}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::register::untorn;
 use crate::error::Problem;
 use crate::keys::Key;
 use crate::membership::nodes::Nodes;
@@ -11,8 +12,9 @@ use crate::transport::{Script, script};
 
 static ADD: Script = script!("add.lua");
 
-/// How many members one call reads or writes.
-const PAGE: usize = 500;
+/// How many members one call writes, and how many it reads.
+const WRITTEN: usize = 500;
+const PAGE: usize = 5_000;
 /// How many clients keep a copy of each node's register.
 pub(super) const WITNESSES: usize = 8;
 
@@ -56,7 +58,23 @@ impl Nodes {
         set: Set,
         clock: u64,
     ) -> Result<Vec<(String, Moment)>, Problem> {
-        let (now, mut members, mut from) = (self.now(), Vec::new(), clock);
+        let now = self.now();
+        let (members, is_whole) = self.read_pages(node, set, clock, now).await?;
+        if is_whole || set != Set::Register {
+            return Ok(members);
+        }
+        Ok(untorn(members, self.read_pages(node, set, clock, now).await?.0))
+    }
+
+    /// Goes through a set once, and says whether one call had all of it. `clock` was read at `now`.
+    async fn read_pages(
+        &self,
+        node: usize,
+        set: Set,
+        clock: u64,
+        now: Moment,
+    ) -> Result<(Vec<(String, Moment)>, bool), Problem> {
+        let (mut members, mut from) = (Vec::new(), clock);
         loop {
             // Pages go by score, since a member that is lengthened meanwhile only moves on.
             let range = (from, "+inf", "BYSCORE", "LIMIT", 0, PAGE, "WITHSCORES");
@@ -73,7 +91,7 @@ impl Nodes {
             }));
             match last {
                 Some(last) if last < u64::MAX => from = last.max(from + 1),
-                _ => return Ok(members),
+                _ => return Ok((members, from == clock)),
             }
         }
     }
@@ -85,7 +103,7 @@ impl Nodes {
         set: Set,
         members: &[(String, Moment)],
     ) -> Result<(), Problem> {
-        for page in members.chunks(PAGE) {
+        for page in members.chunks(WRITTEN) {
             let now = self.now();
             let changes: Vec<Change> =
                 page.iter().map(|(member, end)| (member.clone(), Some(end.since(now)))).collect();
