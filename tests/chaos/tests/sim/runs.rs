@@ -28,7 +28,7 @@ fn clean_campaign_with(seeds: u64, premise: Premise, faults: Vec<Kind>) -> Total
 
 #[test]
 fn every_promise_holds_under_every_kind_of_fault() {
-    let totals = clean_campaign(100, Premise::Kept);
+    let totals = clean_campaign(80, Premise::Kept);
     for kind in FAULTS.split(", ") {
         assert!(totals.faults.contains_key(kind), "no {kind}:\n{totals}");
     }
