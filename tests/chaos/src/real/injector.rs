@@ -109,11 +109,12 @@ impl<'a, F: Fleet> Injector<'a, F> {
         self.active.iter().any(|fault| fault.strike.on == target)
     }
 
-    /// One fault a target. A majority may be away, but only a minority may have lost data.
+    /// One fault a target. A majority may be away, but only a minority may have lost data or its seat.
     fn allows(&self, strike: Strike) -> bool {
         let unrepaired = self.active.iter().filter(|f| f.strike.kind.forgets());
-        let room = unrepaired.count() < self.nodes.len() / 2;
-        !self.is_struck(strike.on) && (room || !strike.kind.forgets())
+        let room = (self.nodes.len() / 2).saturating_sub(unrepaired.count());
+        let has_room = || room > 0 && node::displaced(&self.nodes) < room;
+        !self.is_struck(strike.on) && (!strike.kind.forgets() || has_room())
     }
 
     /// Returns the others.

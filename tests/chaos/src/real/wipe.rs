@@ -62,6 +62,13 @@ fn wipe_under_a_lease(
         Err(Error::Held { .. }) => {}
         Err(error) => return Err(error),
     }
+    // A client that exits cannot release on a node that it has yet to reach again, and later repairs
+    // could spread that copy of a long lease.
+    let reaches_all = |client: &Redlock| client.health().voting() == nodes.len();
+    let is_whole = || injector.heal(Duration::MAX) && reaches_all(&holder) && reaches_all(&rival);
+    if !log.wait(PATIENCE, is_whole) {
+        complain("the nodes were not repaired afterwards");
+    }
     kept.release()?;
     next.release()
 }

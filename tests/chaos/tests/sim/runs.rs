@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use redlock_chaos::sim::campaign::{Campaign, Kind, Totals};
-use redlock_chaos::sim::{Premise, Simulation};
+use redlock_chaos::sim::campaign::{Campaign, Totals};
+use redlock_chaos::sim::{Kind, Premise, Simulation};
 
 const FAULTS: &str = "restart, restart from a snapshot, flush, eviction, freeze, script flush, full memory, \
     clock set back, replica attaches, replica leaves, demotion, promotion, failover, cut, \
