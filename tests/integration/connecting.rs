@@ -59,11 +59,15 @@ async fn a_proxy_that_hangs_up_on_hello_is_named() {
 #[tokio::test]
 async fn a_server_that_is_loading_or_runs_a_long_script_is_named() {
     let args = ["--lua-time-limit", "10", "--key-load-delay", "2000", "--rdbcompression", "no"];
+    let busy = Server::builder().args(args).start();
+    // Early releases of Redis 6.2 lack this setting, and answer only once they have loaded 2 MB.
     let often = ["--loading-process-events-interval-bytes", "1024"];
-    let [busy, loading] = [(); 2].map(|()| Server::builder().args(args).args(often).start());
+    let has_it = !busy.run::<Vec<String>>(&["CONFIG", "GET", &often[0][2..]]).is_empty();
+    let loading = Server::builder().args(args).args(often.iter().filter(|_| has_it)).start();
     fill(&loading, 10_000);
     let endless = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
-    let _connections = [(&busy, "BUSY"), (&loading, "LOADING")].map(|(server, code)| {
+    let states = [(&busy, "BUSY"), (&loading, "LOADING")];
+    let enter = |&(server, code): &(&Server, &str)| {
         let mut connection = server.connect().unwrap();
         if code == "BUSY" {
             connection.send_packed_command(&endless).unwrap();
@@ -73,9 +77,10 @@ async fn a_server_that_is_loading_or_runs_a_long_script_is_named() {
         let refuses = || server.try_run::<()>(&["GET", "a"]).is_err_and(|e| e.code() == Some(code));
         eventually_blocking("it refuses commands", refuses);
         connection
-    });
-    let causes = tokio::join!(cause(busy.url()), cause(loading.url()));
-    assert_eq!(causes, (Problem::Busy, Problem::Loading));
+    };
+    let _connections: Vec<_> = states[..1 + usize::from(has_it)].iter().map(enter).collect();
+    let is_loading = async { !has_it || cause(loading.url()).await == Problem::Loading };
+    assert_eq!(tokio::join!(cause(busy.url()), is_loading), (Problem::Busy, true));
 }
 
 /// The names here are known only to [`Network`], and lead to the test's own servers.

@@ -295,7 +295,9 @@ async fn block(redlock: &Redlock, name: &str, mode: Mode) -> (Option<Guard>, Vec
 /// The commands since `CONFIG RESETSTAT`, in scripts too, less those with which a client keeps an eye on the node.
 fn work(node: &Server) -> usize {
     let stats: redis::InfoDict = node.run(&["INFO", "stats"]);
-    let watching: usize = ["info", "time", "mget"].iter().map(|name| calls(node, name)).sum();
+    // The test's own connections each send `CLIENT SETINFO`, which only some servers count.
+    let own = ["info", "time", "mget", "client", "client|setinfo"];
+    let watching: usize = own.iter().map(|name| calls(node, name)).sum();
     stats.get::<usize>("total_commands_processed").unwrap().saturating_sub(watching)
 }
 
