@@ -8,7 +8,7 @@ use crate::holder::Holder;
 use crate::keys::{Entry, Form, Key, Mode, key};
 use crate::lease::{Origin, Ticket, TokenId};
 use crate::membership::{Answers, Copies, Found, Nodes, copies};
-use crate::quorum::majority;
+use crate::quorum::{NodeSet, majority};
 
 /// A lease, as the nodes have it.
 #[derive(Clone, Debug)]
@@ -134,6 +134,7 @@ pub(super) struct Reading<'a> {
     now: Option<u64>,
     /// The ids of the tokens that some node has a tombstone for.
     broken: HashSet<String>,
+    under_repair: NodeSet,
 }
 
 impl<'a> Reading<'a> {
@@ -146,7 +147,7 @@ impl<'a> Reading<'a> {
     pub fn without_tombstones(nodes: &'a Nodes) -> Self {
         let view = nodes.view();
         let now = (!view.voters().is_empty()).then(|| nodes.node_time(&view, nodes.now()) / 1000);
-        Self { nodes, now, broken: HashSet::new() }
+        Self { nodes, now, broken: HashSet::new(), under_repair: view.under_repair() }
     }
 
     fn with_tombstones(self, answers: &Answers<Vec<Vec<Found>>>, index: usize) -> Self {
@@ -172,8 +173,11 @@ impl<'a> Reading<'a> {
         });
         let nodes: Vec<NodeView> = views.collect();
         let unread = nodes.iter().filter(|node| matches!(node.state, KeyState::Unknown(_))).count();
+        // A node that awaits its repair may have had the token too.
+        let forgetful = self.under_repair.iter().filter(|&at| answers[at].is_ok());
+        let forgetful: NodeSet = forgetful.collect();
         let mut tokens = copies(column(answers, index));
-        tokens.retain(|_, copies| copies.on.len() + unread >= majority(nodes.len()));
+        tokens.retain(|_, copies| (copies.on | forgetful).len() + unread >= majority(nodes.len()));
         let mut leases: Vec<_> =
             tokens.into_iter().filter_map(|(text, copies)| self.lease(text, copies)).collect();
         // A lease that is changing hands has two tokens for a moment.

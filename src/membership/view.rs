@@ -192,6 +192,11 @@ impl View {
         self.unseated().iter().filter(is_welcome).collect()
     }
 
+    /// The nodes that may have lost leases which a majority of voters still has in force.
+    pub fn under_repair(&self) -> NodeSet {
+        if self.has_majority() { self.select(Seen::has_lost_data) } else { NodeSet::default() }
+    }
+
     /// How many voters a repair must read.
     pub(super) fn sources_needed(&self) -> usize {
         self.voters().len().min(self.majority())

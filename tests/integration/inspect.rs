@@ -75,8 +75,11 @@ async fn a_read_only_client_changes_nothing_even_on_a_node_that_needs_repair() {
     let nodes = Nodes::start(3);
     let holder = redlock::blocking::Redlock::new(nodes.urls()).unwrap();
     eventually("all nodes vote", async || holder.health().voting() == 3).await;
-    drop(holder.lock("a", HOUR).hold_at_least(HOUR).wait().unwrap());
-    drop(holder);
+    let guard = holder.lock("a", HOUR).hold_at_least(HOUR).wait().unwrap();
+    until_everywhere(&nodes, "a").await;
+    drop((guard, holder));
+    // It is still a lease if the node that forgets was one of a bare majority.
+    on_all(&nodes[2..], &["DEL", "a"]);
     nodes[0].restart();
     let changes = || {
         let info = nodes.iter().map(|node| node.run::<redis::InfoDict>(&["INFO", "persistence"]));
