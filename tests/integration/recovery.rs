@@ -319,7 +319,10 @@ async fn fencing_tokens_rise_past_the_clock_while_the_client_with_the_highest_ru
 #[tokio::test]
 async fn a_key_that_outlives_its_client_is_copied_from_the_one_node_that_has_it_without_a_scan() {
     let (nodes, job) = deployment(3).await;
-    ok(ok(job.lock("nightly", SECOND).hold_at_least(HOUR)).await.release()).await;
+    let guard = ok(job.lock("nightly", 6 * SECOND).hold_at_least(HOUR)).await;
+    // A node that lags through a short hold is never sent the key.
+    until_everywhere(&nodes, "nightly").await;
+    ok(guard.release()).await;
     job.shutdown().await;
     drop(job);
     until_no_clients(&nodes).await;
