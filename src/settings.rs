@@ -16,6 +16,9 @@ pub(crate) const BRIEFLY: Duration = Duration::from_millis(900);
 /// say that they are there.
 pub(crate) const PAUSE: Duration = Duration::from_secs(2);
 
+/// The default node timeout. Under it a silent server is given up well within the pause.
+pub(crate) const NODE_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// A client's settings. [`Builder`](crate::Builder) describes each.
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -55,7 +58,7 @@ impl Default for Settings {
         Self {
             prefix: String::new(),
             label: String::new(),
-            node_timeout: Duration::from_millis(500),
+            node_timeout: NODE_TIMEOUT,
             connect_timeout: Duration::from_secs(5),
             outage_timeout: Duration::from_secs(5),
             drift: Drift::default(),

@@ -84,9 +84,14 @@ impl Nodes {
 
     /// Waits until the pause is over, and every client that may hold a lease has put it back.
     async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> StepResult {
+        // The pause may have ended before this client began. A node that it has yet to reach may be
+        // the only one that knows of a holder, and so gets a pause of its own.
+        let patience = if view.awaits_contact() { self.pause(view) } else { Duration::ZERO };
+        let contact_ends = self.now() + patience;
         while self.view().version == view.version {
             let ages = self.second_look(view).await?;
             let left = self.pause_left(view, |node| ages.get(&node).copied().unwrap_or_default());
+            let left = left.max(contact_ends.since(self.now()));
             if left.is_zero() && self.find_awaited(view).await?.is_empty() {
                 return Ok(());
             }
@@ -96,12 +101,15 @@ impl Nodes {
         Err(Problem::Changed)
     }
 
-    fn pause_left(&self, view: &View, age: impl Fn(usize) -> Duration) -> Duration {
+    fn pause(&self, view: &View) -> Duration {
         let empty = view.select(|seen| seen.standing == Standing::Out(Cause::Empty));
         let new = self.settings.assume_new && !view.established && empty == view.answering();
         let pause = if new { Duration::ZERO } else { PAUSE };
-        let pause = if view.has_guess { pause + DEFERENCE } else { pause };
-        pause_left(view, pause, self.settings.restart_delay, age)
+        if view.has_guess { pause + DEFERENCE } else { pause }
+    }
+
+    fn pause_left(&self, view: &View, age: impl Fn(usize) -> Duration) -> Duration {
+        pause_left(view, self.pause(view), self.settings.restart_delay, age)
     }
 
     /// Whether a recovery is under way that only a client can be holding up.

@@ -110,7 +110,9 @@ pub(super) fn cause_for_founding(view: &View, seen: &Seen) -> Option<Cause> {
     match seen.standing {
         Standing::Out(Cause::Displaced) if seen.claim().is_some() => Some(Cause::Restarted),
         Standing::Out(_) if seen.fits(&view.layout) && !seen.is_marked_spare() => None,
-        _ if whole || view.layout.resize.is_some() => Some(Cause::Displaced),
+        _ if whole || view.layout.resize.is_some() && !seen.has_lost_data() => {
+            Some(Cause::Displaced)
+        }
         _ => Some(Cause::Restarted),
     }
 }

@@ -304,6 +304,23 @@ fn a_resize_founds_only_with_half_of_the_old_seats() {
 }
 
 #[test]
+fn a_mark_left_from_a_finished_resize_spares_no_recovery() {
+    let resize =
+        Resize { from: 2, members: vec![97, 98, 99], addresses: vec![], seated: vec![97, 98] };
+    let mut left = out('b', 3, Cause::Displaced, None).after_reset_of(7);
+    (left.annex.resize, left.annex.closed) = (Some(resize), true);
+    let intact = || member('c', 8, "a-c").after_reset_of(7);
+    for (a, c, founds, recovers) in [
+        (blank('a'), down('c'), false, true),
+        (blank('a'), blank('c'), true, true),
+        (blank('a'), intact(), true, false),
+    ] {
+        let view = view(&[a, left.clone(), c]);
+        assert_eq!((view.must_found(), view.must_recover()), (founds, recovers));
+    }
+}
+
+#[test]
 fn a_shrink_keeps_the_nodes_that_it_named_though_they_are_away() {
     let addresses = ["a", "d", "e"].map(String::from).into();
     let resize = Resize { from: 5, members: vec![97, 100, 101], addresses, seated: vec![] };

@@ -236,10 +236,23 @@ impl View {
         let enough = self.usable().len() >= self.majority()
             && self.reachable().len() >= majority(self.nodes.len());
         let called_for = match &self.layout.resize {
-            Some(_) => self.all_answer() || self.closes_old_seats(self.members),
-            None => (self.majority_lost() || self.all_answer()) && !self.is_superseded(),
+            Some(_) => {
+                self.closes_old_seats(self.members) && (self.is_intact() || self.majority_lost())
+            }
+            None => self.majority_lost(),
         };
-        stuck && enough && (called_for || self.is_reset())
+        stuck
+            && enough
+            && ((called_for || self.all_answer()) && !self.is_superseded() || self.is_reset())
+    }
+
+    /// Whether the members that answer, and have all their data, meet every majority.
+    ///
+    /// The marks of a resize do not show that it is unfinished: a node that was cut off in the middle
+    /// keeps its own. The new deployment may have granted since, and this shows that those leases
+    /// will be found too.
+    fn is_intact(&self) -> bool {
+        (self.answering() - self.select(Seen::has_lost_data)).len() >= blocking_set(self.size())
     }
 
     /// Whether `nodes` include enough seats of the deployment before a resize to meet each of its
@@ -262,7 +275,7 @@ impl View {
     /// Whether a founding may find a lease on none of its members, so that it must ask the holders.
     pub(super) fn must_recover(&self) -> bool {
         match self.layout.resize {
-            Some(_) => !self.closes_old_seats(self.members),
+            Some(_) => !(self.closes_old_seats(self.members) && self.is_intact()),
             None => self.majority_lost() && !self.is_reset(),
         }
     }

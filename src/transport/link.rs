@@ -159,6 +159,8 @@ pub(crate) struct Endpoint {
     pub transport: Arc<Transport>,
     pub(super) evictions: Arc<Mutex<Record>>,
     pub(super) replicas: Mutex<Replicas>,
+    /// The `run_id` of the last server, until another is known to have taken its place.
+    pub(super) run: Mutex<Option<String>>,
     pub(super) setup: Setup,
     pub(super) directory: Option<Arc<Directory>>,
     /// The server that the directory last gave.
@@ -186,6 +188,7 @@ impl Endpoint {
             transport,
             evictions,
             replicas: Mutex::default(),
+            run: Mutex::default(),
             setup,
             directory,
             located,

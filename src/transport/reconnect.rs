@@ -13,6 +13,7 @@ use super::session::Session;
 use super::traffic::Traffic;
 use crate::backoff::jitter;
 use crate::error::Problem;
+use crate::settings::NODE_TIMEOUT;
 use crate::time::Moment;
 
 /// The periods of the attempts to connect. The last goes on for good. Attempts fall on the client's
@@ -62,7 +63,12 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
                 }
                 endpoint.publish(Link::Down(Problem::Connecting));
             }
-            connecting.await
+            tokio::select! {
+                biased;
+                outcome = connecting => outcome,
+                problem = endpoint.shunned(), if endpoint.is_patient() => Err(problem),
+                never = endpoint.seek_successor(NODE_TIMEOUT), if endpoint.is_patient() => match never {},
+            }
         };
         let outcome = refusing(traffic, &problem, attempt).await;
         let has_served = outcome.is_ok();

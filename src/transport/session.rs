@@ -1,6 +1,7 @@
 //! The life of one connection: pipelining, heartbeats and silence.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll};
@@ -24,6 +25,7 @@ use super::pacing::{Pace, Pacing};
 use super::target::unreachable;
 use super::traffic::{Shape, Traffic};
 use crate::error::Problem;
+use crate::settings::NODE_TIMEOUT;
 use crate::time::Moment;
 
 /// After this many node timeouts of silence the connection is given up. Until then clean-ups still
@@ -59,6 +61,8 @@ pub(super) struct Session<'a, T: Traffic> {
     /// Ticks in a row with a reply outstanding and none received. Counting ticks, not time, means
     /// that a pause of this process is not blamed on the node.
     silence: u32,
+    /// The search for a successor, which the next reply calls off.
+    search: Option<BoxFuture<'a, Infallible>>,
     heartbeats: Heartbeats,
     last_tick: Moment,
     /// When the process woke, until the node has answered something that was sent since.
@@ -75,6 +79,7 @@ impl<'a, T: Traffic> Session<'a, T> {
         aborted: u64,
     ) -> Self {
         let Greeted { connection, server, watched, sent, renew_at } = greeted;
+        endpoint.run.lock().clone_from(&server.facts.run);
         let mut landing = Landing::new(endpoint, traffic, server, watched, sent);
         landing.aborted = aborted;
         let timeout = endpoint.transport.settings.node_timeout;
@@ -93,6 +98,7 @@ impl<'a, T: Traffic> Session<'a, T> {
             must_look: false,
             ticks,
             silence: 0,
+            search: None,
             heartbeats: Heartbeats::default(),
             last_tick: endpoint.transport.settings.now(),
             woke: None,
@@ -145,11 +151,14 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.tick()?;
             self.renew_login(cx);
         }
+        if let Some(search) = &mut self.search {
+            let _ = search.poll_unpin(cx);
+        }
         self.write(cx);
         let is_asked = |flight: &Flight<_>| flight.info != Info::None;
         if (self.landing.awaits_info || self.must_look) && !self.flights.iter().any(is_asked) {
             self.must_look = false;
-            let need = if self.landing.awaits_limits { Need::Limits } else { Need::Following };
+            let need = self.need(Need::Following);
             self.launch(None, Shape { checked: true, ..Shape::default() }, false, need);
         }
         match self.connection.poll_flush(cx) {
@@ -198,21 +207,22 @@ impl<'a, T: Traffic> Session<'a, T> {
                 Pace::Write => {
                     let encoder = &mut self.connection.encoder;
                     let (batch, shape) = self.traffic.write(encoder, self.landing.stamp);
-                    self.launch(Some(batch), shape, false, self.need());
+                    let need = self.need(Need::Recent(self.pacing.last_round_trip));
+                    self.launch(Some(batch), shape, false, need);
                 }
             }
         }
         come_back(cx);
     }
 
-    /// What replies that are asked for now need of `INFO`.
-    fn need(&self) -> Need {
+    /// What replies that are asked for now need of `INFO`, where that is at `least` so much.
+    fn need(&self, least: Need) -> Need {
         if self.landing.awaits_limits {
             Need::Limits
         } else if self.landing.server.is_volatile() {
             Need::Following
         } else {
-            Need::Recent(self.pacing.last_round_trip)
+            least
         }
     }
 
@@ -241,21 +251,26 @@ impl<'a, T: Traffic> Session<'a, T> {
     /// Writes the commands for `info`, and says how many they are.
     fn ask_info(&mut self, info: Info) -> usize {
         let (encoder, known) = (&mut self.connection.encoder, self.landing.server.sections());
-        let (first, rest) = match info {
+        let mut commands = 0;
+        let mut ask = |name, word: Option<&str>| {
+            encoder.keyless(name, word);
+            commands += 1;
+        };
+        match info {
             Info::None => return 0,
-            Info::Sections => (None, known),
+            Info::Sections => {}
             // A server that shows none of the sections may refuse `INFO` altogether.
             Info::Limits if known.is_empty() => return 0,
-            Info::Limits => (Some(Some("memory")), known),
-            Info::Whole => (Some(None), &[][..]),
-        };
-        first.into_iter().for_each(|section| encoder.keyless("INFO", section));
-        rest.iter().for_each(|section| encoder.keyless("INFO", section));
-        let has_epoch = first.is_some() && self.endpoint.target.slot().is_some();
-        if has_epoch {
-            encoder.keyless("CLUSTER", "INFO");
+            Info::Limits => ask("INFO", Some("memory")),
+            Info::Whole => ask("INFO", None),
         }
-        usize::from(first.is_some()) + rest.len() + usize::from(has_epoch)
+        if info != Info::Whole {
+            known.iter().for_each(|section| ask("INFO", Some(section)));
+        }
+        if info != Info::Sections && self.endpoint.target.slot().is_some() {
+            ask("CLUSTER", Some("INFO"));
+        }
+        commands
     }
 
     fn receive(&mut self, reply: Value) -> Result<(), Problem> {
@@ -270,7 +285,7 @@ impl<'a, T: Traffic> Session<'a, T> {
                 }
             }
         } else {
-            self.silence = 0;
+            (self.silence, self.search) = (0, None);
             let expected = self.flights.front().ok_or_else(|| unexpected(&reply))?.replies();
             if is_script_missing(&reply) {
                 self.connection.encoder.forget_scripts();
@@ -341,6 +356,10 @@ impl<'a, T: Traffic> Session<'a, T> {
         if !self.landing.stalled && self.silence <= 1 {
             self.traffic.resend();
             self.heartbeat();
+        }
+        let endpoint = self.endpoint;
+        if self.silence > 0 && endpoint.is_patient() && endpoint.transport.is_alert(self.now()) {
+            self.search.get_or_insert_with(|| endpoint.seek_successor(NODE_TIMEOUT).boxed());
         }
         Ok(())
     }

@@ -11,7 +11,6 @@ use crate::support::*;
 /// How long the nodes stay out.
 const PAUSE: std::time::Duration = ms(2_000);
 
-/// Restarts `nodes` so that none is up with its data while another is up without.
 /// Flushes `nodes` so that no client can repair one from another in between.
 fn flush_together(nodes: &[Server]) {
     for node in nodes {
@@ -140,6 +139,62 @@ async fn a_lease_that_expired_on_one_node_during_a_long_recovery_is_put_back_the
     links.restore();
     until_everywhere(&nodes, "r").await;
     assert!(guard.loss().is_none() && holder.health().await.voting() == 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reports_on_half_of_the_nodes_do_not_end_the_wait_for_their_holder() {
+    let nodes = founded(4).await;
+    let links = Links::to(&nodes);
+    let holder = connect(Redlock::builder().restart_delay(HOUR), links.urls()).await;
+    let _guard = ok(holder.lock("r", HOUR)).await;
+    nodes[3].kill();
+    restart_together(&nodes[..3]);
+    until_reported(&nodes[..3]).await;
+    links.sever();
+    on_all(&nodes[2..3], &["DEL", "r", "__redlock:reports"]);
+    assert_eq!(awaited_by(&impatient().build(nodes.urls()).unwrap()).await.len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_starts_after_the_pause_hears_a_distant_node_before_it_ends_the_recovery() {
+    let nodes = Nodes::start(3);
+    let (holder, links) = linked(&nodes).await;
+    let _guard = ok(holder.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    links.sever();
+    // The last node keeps the holder's enrolment, and nothing else of it.
+    on_all(&nodes, &["DEL", "r"]);
+    restart_together(&nodes[..2]);
+    let rival_links = Links::to(&nodes);
+    rival_links.reach_only(&[0, 1]);
+    let first = impatient().restart_delay(HOUR).build(rival_links.urls()).unwrap();
+    assert_error!(first.try_lock("r", HOUR).await, Error::NoQuorum { .. });
+    until_everywhere(&nodes, MARK).await;
+    drop(first);
+    tokio::time::sleep(PAUSE).await;
+    rival_links.restore();
+    rival_links[2].delay(ms(200));
+    assert_eq!(awaited_by(&impatient().build(rival_links.urls()).unwrap()).await.len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_with_a_long_node_timeout_follows_a_server_that_vanishes_silently() {
+    let case = async |reconnects: bool| {
+        let (old, new) = (Nodes::start(1), Nodes::start(1));
+        let link = old[0].proxy();
+        let holder = connect(patient(), vec![link.url()]).await;
+        let guard = ok(holder.lock("r", HOUR)).await;
+        old[0].freeze();
+        if reconnects {
+            link.reset();
+            // Its next greeting goes to the frozen server.
+            tokio::time::sleep(ms(400)).await;
+        }
+        link.redirect(new[0].port());
+        refused(Redlock::new(new.urls()).unwrap().try_lock("r", HOUR)).await;
+        ok(guard.release()).await;
+    };
+    tokio::join!(case(false), case(true));
 }
 
 #[tokio::test]

@@ -10,7 +10,6 @@ use crate::error::{Error, Problem, Result, require};
 use crate::holder::{Awaited, ClientId, Holder};
 use crate::membership::nodes::Nodes;
 use crate::membership::view::View;
-use crate::quorum::blocking_set;
 use crate::round::Call;
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
@@ -36,7 +35,7 @@ impl Nodes {
         let reports =
             try_join_all(view.usable().iter().map(|node| self.reports(view, node))).await?;
         let register = &self.enrolments.witness.lock().register;
-        Ok(register.awaited(self.now(), &reports, blocking_set(view.size())))
+        Ok(register.awaited(self.now(), &reports, view.majority()))
     }
 
     async fn reports(&self, view: &View, node: usize) -> Result<Settled, Problem> {

@@ -152,16 +152,15 @@ impl Register {
 
     /// The clients that a founding must wait for. `reports` has an item for each of its members.
     ///
-    /// A client need not have reported on all of them. It is enough that fewer than `blocking`
-    /// lack its leases: those cannot outvote it, and a repair takes its tokens for possible leases.
-    /// But `blocking` must have them, so as to meet any majority on which it has renewed them since.
-    pub fn awaited(&self, now: Moment, reports: &[Settled], blocking: usize) -> Vec<Enrolled> {
+    /// A client must have reported on a `majority` of the seats. Its leases are then where a grant
+    /// would have put them, and outlast a minority's loss. Those nodes also meet any majority on which
+    /// it has renewed them since.
+    pub fn awaited(&self, now: Moment, reports: &[Settled], majority: usize) -> Vec<Enrolled> {
         let suffice = |Version { client, number }| {
             // A report may be later than the copy of the register. It voids the earlier ones too.
             let numbers = reports.iter().filter_map(|node| node.0.get(&client).copied());
             let latest = Version { client, number: numbers.fold(number, u64::max) };
-            let reported = reports.iter().filter(|node| node.covers(latest)).count();
-            reported >= blocking && reports.len() - reported < blocking
+            reports.iter().filter(|node| node.covers(latest)).count() >= majority
         };
         let mut clients = self.enrolled(now);
         clients.retain(|client| !suffice(client.version));
@@ -202,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn a_client_is_awaited_until_its_reports_meet_every_majority() {
+    fn a_client_is_awaited_until_its_reports_make_a_majority() {
         let register = register([(version(1, 2).enrolment(""), at(9))]);
         let reported = |number| Settled::from_iter([version(1, number)]);
         let cases = [

@@ -16,14 +16,15 @@ use crate::membership::seen::Standing;
 use crate::quorum::NodeSet;
 use crate::round::{Call, Check};
 use crate::time::Moment;
-use crate::transport::{Script, script};
+use crate::transport::{BEAT, Script, script};
 
 static TAKE_PLACE: Script = script!("place.lua");
 
 /// A client that lives less long than this never asks for a place.
 const FIRST: Duration = Duration::from_secs(1);
-/// How often a witness reads the register. Nodes push what is new, so this is for the rest.
-const PERIOD: Duration = Duration::from_millis(1_700);
+/// How often a witness reads the register. Nodes push what is new, so this is for the rest, and for
+/// noticing within the pause that a server has vanished.
+const PERIOD: Duration = Duration::from_millis(1_500);
 /// After how many periods a witness renews its place, and another client asks for one.
 const RENEW: u32 = 6;
 const ASK: u32 = 2;
@@ -74,7 +75,12 @@ impl Nodes {
             if view.usable().contains(node) {
                 let now = view.nodes[node].stamp();
                 ask_in = if std::mem::replace(&mut stamp, now) == now { ask_in } else { 0 };
-                ask_in = self.read_as_witness(node, ask_in).await.unwrap_or(0);
+                let has_place = self.enrolments.witness.lock().places.contains(node);
+                ask_in = tokio::select! {
+                    biased;
+                    next = self.read_as_witness(node, ask_in) => next.unwrap_or(0),
+                    never = self.nodes[node].endpoint.seek_successor(BEAT), if has_place => match never {},
+                };
             }
             {
                 let witness = &mut *self.enrolments.witness.lock();

@@ -17,6 +17,7 @@ mod directory;
 mod recheck;
 mod reports;
 mod sentinel;
+mod successor;
 
 use std::time::Duration;
 

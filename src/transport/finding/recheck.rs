@@ -145,7 +145,7 @@ impl<'a> Recheck<'a> {
     }
 }
 
-async fn has_run(connection: &mut Connection, run: &str) -> Result<bool, Problem> {
+pub(super) async fn has_run(connection: &mut Connection, run: &str) -> Result<bool, Problem> {
     let [info] = connection.query([("INFO", &["server"])]).await?;
     Ok(String::from_utf8_lossy(&convert::<Vec<u8>>(info)?).contains(run))
 }
