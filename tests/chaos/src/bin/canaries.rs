@@ -1,5 +1,5 @@
-//! `make canaries`: plants each bug in a scratch copy of the source, and runs the simulation on it
-//! until the bug is caught.
+//! `make canaries`: plants the bugs in a scratch copy of the source, and runs the simulation with
+//! each in turn until it is caught.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use redlock_chaos::sim::canary::{Canary, SWITCH, builds, patched_files, repository};
+use redlock_chaos::sim::canary::{Canary, SWITCH, patched_files, repository};
 use redlock_chaos::sim::{Premise, Simulation};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -38,17 +38,11 @@ fn run(options: &Options) -> Result<ExitCode> {
     }
     let is_wanted =
         |canary: &&Canary| options.names.is_empty() || options.names.contains(&canary.name);
-    let builds = builds(canaries);
-    let files: Vec<_> =
-        builds.iter().map(|build| patched_files(build)).collect::<std::result::Result<_, _>>()?;
     let scratch = Scratch(repository().join("target/canaries"));
+    scratch.copy_source(&patched_files(&canaries)?)?;
     let mut all_caught = true;
     println!("{:<32}{:<12}{:>8}", "planted bug", "caught by", "seeds");
-    let hunts = builds.iter().zip(&files).flat_map(|(build, files)| {
-        build.iter().filter(is_wanted).map(move |canary| (canary, files))
-    });
-    for (canary, files) in hunts {
-        scratch.copy_source(files)?;
+    for canary in canaries.iter().filter(is_wanted) {
         let (name, rule) = (&canary.name, format!("{:?}", canary.breaks));
         match scratch.hunt(canary, &rule, options.seeds)? {
             Some(seed) => {
@@ -74,7 +68,7 @@ fn confirm(seed: u64, premise: Premise) -> Result<()> {
     }
 }
 
-/// A copy of the source, which keeps its build from one bug to the next.
+/// A copy of the source, which keeps its build from one time to the next.
 struct Scratch(PathBuf);
 
 impl Scratch {

@@ -1,13 +1,12 @@
 //! Planted bugs, which show that the simulation would notice.
 //!
 //! Each file in `tests/canaries/` has a line that describes the bug, a line
-//! `breaks <rule> [under <premise>] [with <fault>]...`, and edits: `@ <path>`, the old text on `-`
-//! lines and the new text on `+` lines. The old text must
-//! occur exactly once. It has no context and white space in it is ignored, so a patch outlives
-//! reformatting and changes nearby.
+//! `breaks <rule> [under <premise>] [with <fault>]...`, and edits. An edit replaces one expression of
+//! Rust or Lua with another: `? <path>`, the old text on `-` lines and the new text on `+` lines. The
+//! old text must occur exactly once; where it does not, a line that begins with a space gives what
+//! comes before it. White space is ignored, so a patch outlives reformatting and changes nearby.
 //!
-//! An edit that begins with `? <path>` replaces one Rust expression with another. Bugs that have only
-//! such edits share one build, in which [`SWITCH`] picks the bug.
+//! All bugs share one build, which has both expressions and in which [`SWITCH`] picks the bug.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,8 +17,11 @@ use clap::ValueEnum;
 use super::{Kind, Premise};
 use crate::check::Rule;
 
-/// The environment variable that names the bug to show, in a build that has several.
+/// The environment variable that names the bug to show.
 pub const SWITCH: &str = "PLANTED_BUG";
+
+/// Sets up the simulated node's Lua. Scripts cannot read the environment, so this does it for them.
+const SANDBOX: &str = "src/testing/node/sandbox.lua";
 
 /// One planted bug.
 #[derive(Debug, Clone)]
@@ -38,9 +40,23 @@ pub struct Canary {
 #[derive(Debug, Clone, Default)]
 struct Edit {
     path: PathBuf,
+    before: String,
     old: String,
     new: String,
-    is_expression: bool,
+}
+
+impl Edit {
+    /// An expression that is the new one if [`SWITCH`] names `bug`, and otherwise the old one.
+    fn either(&self, bug: &str) -> String {
+        let Self { path, old, new, .. } = self;
+        if path.extension().is_some_and(|ending| ending == "lua") {
+            // The tables let either value be false.
+            format!("({SWITCH} == {bug:?} and {{ {new} }} or {{ {old} }})[1]")
+        } else {
+            let is_chosen = format!("std::env::var({SWITCH:?}).is_ok_and(|bug| bug == {bug:?})");
+            format!("(if {is_chosen} {{ {new} }} else {{ {old} }})")
+        }
+    }
 }
 
 /// The root of the repository that this was built from.
@@ -77,11 +93,10 @@ impl Canary {
         let mut edits: Vec<Edit> = Vec::new();
         for line in lines.filter(|line| !line.is_empty()) {
             match (line.split_at_checked(1), edits.last_mut()) {
-                (Some((sign @ ("@" | "?"), path)), _) => edits.push(Edit {
-                    path: path.trim().into(),
-                    is_expression: sign == "?",
-                    ..Edit::default()
-                }),
+                (Some(("?", path)), _) => {
+                    edits.push(Edit { path: path.trim().into(), ..Edit::default() })
+                }
+                (Some((" ", before)), Some(edit)) => edit.before.push_str(before),
                 (Some(("-", old)), Some(edit)) => edit.old.push_str(old),
                 (Some(("+", new)), Some(edit)) => edit.new.extend([new, "\n"]),
                 _ => return Err(format!("cannot read the line {line:?}")),
@@ -89,55 +104,45 @@ impl Canary {
         }
         Ok(Self { name: name.into(), breaks, premise, faults, edits })
     }
-
-    /// Whether it can be in one build with others.
-    fn is_switched(&self) -> bool {
-        self.edits.iter().all(|edit| edit.is_expression)
-    }
 }
 
 /// The text of each file that `canaries` change, by its path in the repository.
 pub fn patched_files(canaries: &[Canary]) -> Result<BTreeMap<PathBuf, String>, String> {
-    let mut files = BTreeMap::new();
+    let sandbox = read(&repository().join(SANDBOX))?;
+    let sandbox = format!("{SWITCH} = os.getenv({SWITCH:?}) or ''\n{sandbox}");
+    let mut files = BTreeMap::from([(PathBuf::from(SANDBOX), sandbox)]);
     for Canary { name, edits, .. } in canaries {
-        for Edit { path, old, new, is_expression } in edits {
-            let is_chosen = format!("std::env::var({SWITCH:?}).is_ok_and(|bug| bug == {name:?})");
-            let either = format!("(if {is_chosen} {{ {new} }} else {{ {old} }})");
+        for edit @ Edit { path, before, old, .. } in edits {
             let text = files.remove(path).map_or_else(|| read(&repository().join(path)), Ok)?;
-            let new = if *is_expression { &either } else { new };
-            let patched = replace_once(&text, old, new).map_err(|times| {
-                let (path, old) = (path.display(), old.trim());
-                format!("the canary {name} no longer applies: {path} has `{old}` {times} times")
-            })?;
+            let patched =
+                replace_once(&text, before, old, &edit.either(name)).map_err(|times| {
+                    let (path, old) = (path.display(), old.trim());
+                    format!("the canary {name} no longer applies: {path} has `{old}` {times} times")
+                })?;
             files.insert(path.clone(), patched);
         }
     }
     Ok(files)
 }
 
-/// Puts `canaries` into groups, each of which takes one build.
-pub fn builds(canaries: Vec<Canary>) -> Vec<Vec<Canary>> {
-    let (shared, others): (Vec<_>, Vec<_>) = canaries.into_iter().partition(Canary::is_switched);
-    let builds = [shared].into_iter().chain(others.into_iter().map(|canary| vec![canary]));
-    builds.filter(|build| !build.is_empty()).collect()
-}
-
 fn read(path: &Path) -> Result<String, String> {
     fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))
 }
 
-/// Replaces `old`, ignoring white space. Fails with how often it occurs, unless that is once.
-fn replace_once(text: &str, old: &str, new: &str) -> Result<String, usize> {
+/// Replaces `old` where it follows `before`, ignoring white space. Fails with how often it does,
+/// unless that is once.
+fn replace_once(text: &str, before: &str, old: &str, new: &str) -> Result<String, usize> {
     let visible = |text: &str| -> (Vec<usize>, Vec<u8>) {
         text.bytes().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace()).unzip()
     };
-    let ((positions, haystack), (_, needle)) = (visible(text), visible(old));
-    let found: Vec<_> =
-        (0..haystack.len()).filter(|&at| haystack[at..].starts_with(&needle)).collect();
+    let ((positions, haystack), (_, before), (_, old)) =
+        (visible(text), visible(before), visible(old));
+    let is_at = |&at: &usize| haystack[..at].ends_with(&before) && haystack[at..].starts_with(&old);
+    let found: Vec<_> = (0..haystack.len()).filter(is_at).collect();
     let [at] = found[..] else {
         return Err(found.len());
     };
-    Ok([&text[..positions[at]], new, &text[positions[at + needle.len() - 1] + 1..]].concat())
+    Ok([&text[..positions[at]], new, &text[positions[at + old.len() - 1] + 1..]].concat())
 }
 
 #[cfg(test)]
@@ -146,14 +151,20 @@ mod tests {
 
     #[test]
     fn an_edit_outlives_reformatting() {
-        let patched = replace_once("a; f(x,\n    y); b", " f(x, y)", "g()");
+        let patched = replace_once("a; f(x,\n    y); b", "", " f(x, y)", "g()");
         assert_eq!(patched.as_deref(), Ok("a; g(); b"));
     }
 
     #[test]
     fn an_edit_is_refused_unless_its_text_occurs_exactly_once() {
-        assert_eq!(replace_once("f(x)", "f(y)", ""), Err(0));
-        assert_eq!(replace_once("f(x) f( x )", "f(x)", ""), Err(2));
+        assert_eq!(replace_once("f(x)", "", "f(y)", ""), Err(0));
+        assert_eq!(replace_once("f(x) f( x )", "", "f(x)", ""), Err(2));
+    }
+
+    #[test]
+    fn what_comes_before_tells_two_places_apart() {
+        let patched = replace_once("a = f(x); b = f(x);", " b =", " f(x)", "g()");
+        assert_eq!(patched.as_deref(), Ok("a = f(x); b = g();"));
     }
 
     #[test]
@@ -163,8 +174,6 @@ mod tests {
         for canary in &canaries {
             assert!(!canary.edits.is_empty(), "{} changes nothing", canary.name);
         }
-        for build in builds(canaries) {
-            patched_files(&build).unwrap();
-        }
+        patched_files(&canaries).unwrap();
     }
 }
