@@ -66,8 +66,16 @@ fn fairness(history: &History, from: Duration, bound: &Fairness, found: &mut Fin
                     || !history.holds.iter().any(|h| !came_later(h) && is_in_turn_of(h, rival)))
         };
         let later = queued[index + 1..].iter();
-        let ahead: Vec<_> =
-            (later.take_while(|rival| rival.asked < served)).filter(overtakes).collect();
+        let mut ahead: Vec<&Hold> =
+            (later.take_while(|rival| rival.asked < served)).filter(overtakes).copied().collect();
+        // Two that the nodes admit together race for the slots, and the winner's whole turn can pass
+        // before the other has one. That is one change of order.
+        if matches!(waiter.request.mode, Mode::Permit(_)) {
+            ahead.sort_by_key(|rival| rival.answered());
+            ahead.dedup_by(|rival, first| {
+                rival.id.client != waiter.id.client && is_in_turn_of(first, rival)
+            });
+        }
         if ahead.len() > bound.overtakes {
             let (id, count) = (waiter.id, ahead.len());
             let message = format!("{count} later arrivals were served before {id}");

@@ -278,6 +278,22 @@ fn another_client_may_serve_its_later_tasks_only_in_its_turn() {
 }
 
 #[test]
+fn another_clients_turn_with_a_permit_passes_a_waiter_once() {
+    for (second, broken) in [(60, &[][..]), (65, &[Rule::Fairness])] {
+        let mut story = Story::new();
+        story.expect.fairness = Some(Fairness { settle: ms(0), grace: ms(5), overtakes: 1 });
+        let waiter = HoldId { client: 1, worker: 0, serial: 0 };
+        story.at(0, What::Asked(waiter, request(&["a"], Mode::Permit(2))));
+        story.grant(waiter, 80..90, Some(0), None);
+        for at in [50, 55, second] {
+            let rival = story.ask(at, &["a"], Mode::Permit(2));
+            story.grant(rival, at..at + 1, Some(1), None);
+        }
+        story.breaks(broken);
+    }
+}
+
+#[test]
 fn a_run_needs_grants_and_faults_and_an_end_to_them() {
     let mut story = Story::new();
     (story.expect.min_grants, story.expect.min_faults) = (1, 1);
