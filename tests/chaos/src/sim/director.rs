@@ -45,6 +45,8 @@ pub(super) enum Cue {
     SplitOffSpares,
     /// A link is cut both ways until then.
     Cut(Route, Millis),
+    /// What a client sends on a link waits until then.
+    HoldUp(Route, Millis),
     AllClocksBack,
     /// It holds up nothing, and so does not put off the calm.
     WatchRecovery,
@@ -260,6 +262,7 @@ impl Director {
             Cue::GoOnResizing => self.go_on_resizing(),
             Cue::SplitOffSpares => self.split_off_spares(None),
             Cue::Cut(route, until) => self.cut(route, [true; 2], until),
+            Cue::HoldUp(route, until) => self.cut(route, [true, false], until),
             Cue::AllClocksBack => self.set_all_clocks_back(),
             Cue::WatchRecovery => self.keep_watching_recovery(),
             Cue::Heal(id) => self.stage.note(What::Healed(id)),

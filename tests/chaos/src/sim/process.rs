@@ -23,7 +23,7 @@ use tokio::time::{sleep, sleep_until};
 use super::clock::{Clock, Millis};
 use super::network::Route;
 use super::recoveries::meet;
-use super::scenario::Dice;
+use super::scenario::{Dice, Scenario};
 use super::socket::Socket;
 use super::stage::{Stage, panic_message};
 use crate::history::{Event, What};
@@ -170,8 +170,9 @@ impl Process {
 
     /// Starts the workload of the client's `life`th process.
     pub fn start_workers(self: &Arc<Self>, redlock: &Redlock, life: usize) {
-        let workers = self.stage.scenario.workers;
-        for number in life * workers..(life + 1) * workers {
+        let Scenario { workers, lopsided, .. } = self.stage.scenario;
+        let running = if lopsided && self.client > 0 { 1 } else { workers };
+        for number in life * workers..life * workers + running {
             let (world, redlock) = (self.clone(), redlock.clone());
             self.work(async move {
                 let scenario = &world.stage.scenario;

@@ -58,6 +58,8 @@ pub(super) struct Scenario {
     pub client_clocks: Vec<Clock>,
     /// Tasks in each client.
     pub workers: usize,
+    /// Whether only the first client runs them all, and each other client one.
+    pub lopsided: bool,
     /// Into how many groups they fall, each with resources of its own.
     pub teams: usize,
     pub mix: Mix,
@@ -91,8 +93,10 @@ impl Scenario {
         let mut scenario = Self::stormy(seed, premise, dice);
         if premise == Premise::Failover {
             super::failover::adapt(&mut scenario);
+        } else if let Some(set_up) = scenario.set_piece() {
+            set_up(&mut scenario, dice);
         } else if premise.loses_majorities() && dice.random_ratio(1, 10) {
-            scenario.await_a_power_cut(dice);
+            scenario.await_a_power_cut(Kind::PowerCut, dice);
         } else if premise == Premise::MajorityLoss && dice.random_ratio(5, 6) {
             scenario.slow_down(dice);
         } else if premise == Premise::Kept && scenario.kinds.contains(&Kind::Resize) {
@@ -104,6 +108,19 @@ impl Scenario {
             (scenario.storm, scenario.longest_fault) = (1_600, 100);
         }
         scenario
+    }
+
+    /// How to set up this run, if its seed is kept for a case that random runs hardly ever come to.
+    fn set_piece(&self) -> Option<fn(&mut Self, &mut Dice)> {
+        let can_pivot = self.nodes == 3 && self.clients >= 3;
+        Some(match (self.premise, self.seed % 100) {
+            (Premise::Kept, 20 | 45 | 70 | 95) if can_pivot => Self::await_held_up_rounds,
+            (Premise::Kept, 30) => Self::await_late_grants,
+            (Premise::Kept, 40) => Self::form_long_queues,
+            (Premise::MajorityLoss, 30 | 80) => Self::await_an_absence,
+            (Premise::MajorityLoss, 40 | 90) => Self::await_a_straggler,
+            _ => return None,
+        })
     }
 
     /// A short run in which any fault may strike anything.
@@ -167,6 +184,7 @@ impl Scenario {
             clients,
             client_clocks,
             workers,
+            lopsided: false,
             teams,
             restart_delay: if delayed { mix.long_ttl } else { Duration::ZERO },
             mix,
@@ -258,8 +276,8 @@ impl Scenario {
     }
 
     /// Has two clients take turns at one lock, whose lease outlasts a recovery by far.
-    fn await_a_power_cut(&mut self, dice: &mut Dice) {
-        self.keep_one_fault(Kind::PowerCut, 2_500);
+    fn await_a_power_cut(&mut self, kind: Kind, dice: &mut Dice) {
+        self.keep_one_fault(kind, 2_500);
         let [ttl, hold, think] =
             [pick(dice, &[4_500, 9_000]), pick(dice, &[200, 8_000, 8_000]), 400]
                 .map(Duration::from_millis);
@@ -292,6 +310,53 @@ impl Scenario {
             lingering: 0.0,
         };
         (self.replicated, self.longest_outage, self.workers) = (true, 20, pick(dice, &[1, 3]));
+    }
+
+    /// Has most holds outlast both the time in which a witness learns of them and the pause.
+    fn await_an_absence(&mut self, dice: &mut Dice) {
+        self.await_a_power_cut(Kind::Absence, dice);
+        self.mix.hold = Duration::from_secs(8);
+    }
+
+    fn await_a_straggler(&mut self, dice: &mut Dice) {
+        self.await_a_power_cut(Kind::Straggler, dice);
+    }
+
+    /// Has the first and the third client take short turns, and leaves the second free to repair.
+    fn await_held_up_rounds(&mut self, _: &mut Dice) {
+        self.keep_one_fault(Kind::HoldUp, 200);
+        self.want_one_name(2_000, 40);
+        (self.teams, self.node_timeout, self.longest_outage) = (2, None, 0);
+    }
+
+    /// Has the first client's tasks pass on leases that reached it late, and keep some to their end.
+    fn await_late_grants(&mut self, _: &mut Dice) {
+        self.keep_one_fault(Kind::Lag, 100);
+        self.want_one_name(150, 4);
+        (self.workers, self.lopsided, self.latency, self.storm) = (2, true, 1, 6_000);
+    }
+
+    /// Has tasks wait behind their own client's for far longer than the check of fairness overlooks.
+    fn form_long_queues(&mut self, _: &mut Dice) {
+        self.keep_one_fault(Kind::Disconnect, 100);
+        self.want_one_name(4_000, 60);
+        (self.workers, self.lopsided) = (12, true);
+        self.node_clocks.iter_mut().for_each(|clock| clock.origin = Duration::from_secs(TODAY));
+        (self.storm, self.longest_fault, self.calm) = (200, 100, 3_000);
+    }
+
+    /// Has each team want one lock and one semaphore, on like terms.
+    fn want_one_name(&mut self, ttl: Millis, hold: Millis) {
+        let [ttl, hold] = [ttl, hold].map(Duration::from_millis);
+        self.mix = Mix {
+            resources: 1,
+            alike: 1.0,
+            short_ttl: ttl,
+            long_ttl: ttl,
+            hold,
+            think: hold,
+            lingering: 0.0,
+        };
     }
 
     /// Leaves one fault, which strikes `at` that time. One task a client can show two holders.

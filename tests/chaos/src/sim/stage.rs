@@ -71,7 +71,15 @@ impl Stage {
     }
 
     pub fn has_granted(&self) -> bool {
-        self.events.lock().iter().any(|event| matches!(event.what, What::Granted { .. }))
+        self.last_granted().is_some()
+    }
+
+    /// The client that was last granted a lock.
+    pub fn last_granted(&self) -> Option<usize> {
+        self.events.lock().iter().rev().find_map(|event| match event.what {
+            What::Granted { hold, .. } => Some(hold.client),
+            _ => None,
+        })
     }
 
     pub fn stop_workers(&self) {

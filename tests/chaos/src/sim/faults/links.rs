@@ -58,10 +58,35 @@ impl Director {
         }
     }
 
-    pub(super) fn delay(&mut self, Route { client, node }: Route, until: Millis) {
+    /// The same for the first and the third client. Each time, what the first sends to its other node
+    /// is held up from well before the loss until after the repair, so that one round outlasts both.
+    pub(super) fn hold_up_rounds(&mut self) {
+        let now = self.now();
+        for (client, node) in [(0, 2), (2, 0)] {
+            self.cut(Route { client, node }, [true; 2], now + 2_000);
+        }
+        for at in (now + 200..now + 2_000).step_by(400) {
+            let way = pick(&mut self.dice, &[Kind::Restart, Kind::RestartFromSnapshot]);
+            self.cue(at, Cue::HoldUp(Route { client: 0, node: 0 }, at + 250));
+            self.cue(at + 80, Cue::Strike(way, Route { client: 0, node: 1 }));
+        }
+    }
+
+    pub(super) fn delay(&mut self, route: Route, until: Millis) {
+        self.slow_link(route, (until - self.now()) / 4, until);
+    }
+
+    /// Makes a client's rounds take longer than a turn, but far less than a TTL.
+    pub(super) fn lag(&mut self, client: usize) {
+        for node in self.clients[client].list.clone() {
+            self.slow_link(Route { client, node }, 30, self.stage.scenario.storm);
+        }
+    }
+
+    fn slow_link(&mut self, Route { client, node }: Route, slowness: Millis, until: Millis) {
         let mut network = self.stage.network.lock();
         let link = &mut network.links[client][node];
-        (link.slow_until, link.slowness) = (until, (until - self.now()) / 4);
+        (link.slow_until, link.slowness) = (until, slowness);
         drop(network);
         self.lasts("delay", Target::Link { client, node }, until);
     }

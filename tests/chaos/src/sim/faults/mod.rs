@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `links` | the network |
 //! | `nodes` | a server, its data and its clock |
-//! | `power` | every server at once, and a client with them |
+//! | `power` | most servers or all at once, and a client with them |
 //! | `replicas` | a server, by way of replication |
 //! | `rollouts` | the clients' lists of nodes |
 //! | `resizes` | the number of nodes |
@@ -45,6 +45,10 @@ pub enum Kind {
     Blackout,
     /// All nodes restart empty while a client is silent.
     PowerCut,
+    /// All nodes restart empty, and a holder that another client knows of misses the pause.
+    Absence,
+    /// A majority restarts empty, and the other nodes miss the founding and keep their marks.
+    Straggler,
     Freeze,
     ScriptFlush,
     FullMemory,
@@ -60,7 +64,11 @@ pub enum Kind {
     Partition,
     /// Of three nodes, two clients share only one, which then forgets.
     Pivot,
+    /// A pivot in the middle of a round, whose last vote comes after the repair.
+    HoldUp,
     Delay,
+    /// All links of the first client are slow until the storm ends.
+    Lag,
     Disconnect,
     StallClient,
     KillClient,
@@ -127,6 +135,8 @@ impl Director {
             _ if kind.disturbs_client() && !self.may_disturb(client) => {}
             Kind::Blackout => self.black_out(client),
             Kind::PowerCut => self.cut_power(route),
+            Kind::Absence => self.cut_power_behind_a_holder(),
+            Kind::Straggler => self.cut_power_to_a_majority(client),
             Kind::Restart | Kind::RestartFromSnapshot | Kind::Flush => self.wipe(kind, node),
             Kind::Freeze => self.freeze(node, until),
             Kind::ScriptFlush => self.flush_scripts(node),
@@ -144,7 +154,9 @@ impl Director {
             }
             Kind::Partition => self.partition(until),
             Kind::Pivot => self.pivot(),
+            Kind::HoldUp => self.hold_up_rounds(),
             Kind::Delay => self.delay(route, until),
+            Kind::Lag => self.lag(0),
             Kind::Disconnect => self.disconnect(route, until),
             Kind::StallClient => self.stall(client, until),
             Kind::KillClient => {

@@ -1,4 +1,4 @@
-//! A power cut: every node restarts empty, once, just as one client is at its most awkward.
+//! A power cut: every node or a majority restarts empty, once, at an awkward time.
 //!
 //! Random faults come to these cases only once in thousands of runs, since each needs a long lease,
 //! a rival that waits for it, and quiet afterwards.
@@ -9,6 +9,7 @@ use super::Kind;
 use crate::sim::clock::Millis;
 use crate::sim::director::{Cue, Director};
 use crate::sim::network::Route;
+use crate::sim::premise::majority;
 use crate::sim::process::{Stall, Tasks};
 
 /// A little longer than the pause of a recovery.
@@ -34,6 +35,28 @@ impl Director {
             }
         }
         self.restart_every_node(client, now);
+    }
+
+    /// Stalls or cuts off whoever was last granted a lock, so that only its witnesses can speak for it.
+    pub(super) fn cut_power_behind_a_holder(&mut self) {
+        let (holder, now) = (self.stage.last_granted().unwrap_or(0), self.now());
+        let until = now + SILENCE;
+        if self.dice.random() {
+            self.isolate(holder, until);
+        } else {
+            self.stall_as(holder, Stall { after_polls: 0, until, stops: Tasks::All });
+        }
+        self.restart_every_node(holder, now);
+    }
+
+    /// Restarts a bare majority. The other nodes are frozen until it has been founded again.
+    pub(super) fn cut_power_to_a_majority(&mut self, client: usize) {
+        let (nodes, now) = (self.lists.current().to_vec(), self.now());
+        let (restarted, frozen) = nodes.split_at(majority(&nodes));
+        frozen.iter().for_each(|&node| self.freeze(node, now + 2 * SILENCE));
+        for &node in restarted {
+            self.cue(now, Cue::Strike(Kind::Restart, Route { client, node }));
+        }
     }
 
     /// Keeps a client from its next step for a whole recovery. In one, it hears no more from the
