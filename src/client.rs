@@ -324,7 +324,8 @@ impl Redlock {
     /// # Errors
     /// [`WouldStrand`](crate::Error::WouldStrand) while the nodes show locks or clients of a
     /// deployment that has other nodes than these. [`NoQuorum`](crate::Error::NoQuorum) unless a
-    /// majority of the listed nodes answers, or if one that is away may have the only copy of a lease.
+    /// majority of the listed nodes answers, if one that is away may have the only copy of a lease, or
+    /// while a recovery waits for a holder.
     pub async fn reset(&self) -> Result<()> {
         let nodes = self.nodes()?;
         nodes.refuse_to_strand().await?;

@@ -339,7 +339,7 @@ pub enum Problem {
     Spare,
     /// The node needs repair, but too few others answer.
     #[error(
-        "is new or may have lost data, and too few other nodes answer to repair it; bring them back. Only if they are gone for good, run reset"
+        "is new or may have lost data, and too few other nodes answer to repair it; bring them back. Only if they are gone for good, force a reset"
     )]
     AwaitingPeers,
     /// A majority lost data, and `restart_delay` has not passed.

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::retired::Retired;
+use crate::quorum::{blocking_set, majority};
 use crate::transport::Counters;
 
 /// How many replaced deployments a layout remembers.
@@ -71,6 +72,14 @@ pub(super) struct Resize {
     pub addresses: Vec<String>,
     /// Those of them that had a seat.
     pub seated: Vec<u64>,
+}
+
+impl Resize {
+    /// How many old seats must be closed. Half would end the old majority, but the other half could
+    /// repair them after a loss. So it takes a majority, unless a shrink keeps only half.
+    pub fn seats_to_close(&self) -> usize {
+        majority(self.from).min(self.seated.len().max(blocking_set(self.from)))
+    }
 }
 
 impl Annex {

@@ -10,6 +10,7 @@ use crate::round::{Call, Node};
 use crate::transport::{Script, Sighting, convert, script, unexpected};
 
 pub(super) static PROBE: Script = script!("lua/probe.lua");
+static ATTEND: Script = script!("lua/attend.lua");
 static CHECK: Script = script!("../lua/counter.lua", "lua/check.lua");
 static COUNTER: Script = script!("../lua/counter.lua", "lua/read_counter.lua");
 static LEAD: Script = script!("lua/lead.lua");
@@ -113,6 +114,14 @@ impl Node {
             Value::Int(clients) => Ok(Lead::Taken { clients: clients.unsigned_abs() }),
             _ => Err(Problem::Changed),
         }
+    }
+
+    /// Records that a recovery's leader has been in touch for `more` time, and gives the total
+    /// under `mark`.
+    pub(super) async fn attend(&self, mark: &[u8], more: Duration) -> Result<Duration, Problem> {
+        let call = Call::script(&ATTEND).args((mark, more.as_millis() as u64));
+        let total: Option<u64> = self.call(call, None).await?;
+        total.map(Duration::from_millis).ok_or(Problem::Changed)
     }
 
     /// What the node has on each key; with `waiters`, their tickets too.

@@ -180,7 +180,11 @@ fn unseated_layout(nodes: &[Seen], memory: &Memory) -> Layout {
     }
     let era = known.iter().map(|layout| layout.era).max().unwrap_or(0);
     known.retain(|layout| layout.era == era);
-    // One node that shows a resize under way is enough.
+    // One node that shows a resize under way is enough, unless this client has seen that one end.
+    if let Some(own) = &memory.layout {
+        let has_ended = |layout: &&mut Layout| (layout.era, layout.size) == (own.era, own.size);
+        known.iter_mut().filter(has_ended).for_each(|layout| layout.resize = None);
+    }
     known.sort_by_key(|layout| layout.resize.is_none());
     let is_own = |layout: &&Layout| {
         let same_era = |other: &Layout| other.era == era;

@@ -6,14 +6,14 @@ use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{join_all, try_join, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use tokio::time::{sleep, timeout};
 
 use super::copy::{Copy, Keep};
 use super::mark::Cause;
 use super::nodes::Nodes;
-use super::plan::{DEFERENCE, cause_for_founding, founding, pause_left};
+use super::plan::{DEFERENCE, cause_for_founding, founding, of_majority, pause_left};
 use super::repair::StepResult;
 use super::seen::Standing;
 use super::view::View;
@@ -24,6 +24,14 @@ use crate::settings::PAUSE;
 const STRAGGLERS: Duration = Duration::from_millis(40);
 /// How often the leader of a recovery looks whether it can end.
 const LOOK: Duration = Duration::from_millis(100);
+/// How much of the pause some leader must have spent in touch with the nodes. A pause in which nobody
+/// could reach them gave holders no chance, and one needs about a second to connect once it can.
+const ATTENDANCE: Duration = Duration::from_millis(1_250);
+/// The most that one look adds to that, beyond its round trips. The nodes may have been away during
+/// a longer gap.
+const LONGEST_GAP: Duration = Duration::from_millis(400);
+/// How long a new leader waits for nodes that it has failed to reach: two more tries.
+const RECONNECTING: Duration = Duration::from_millis(600);
 /// The least time for which a leader scans, even if the pause was over before it began.
 const LEAST_SCAN: Duration = Duration::from_millis(500);
 
@@ -84,14 +92,22 @@ impl Nodes {
 
     /// Waits until the pause is over, and every client that may hold a lease has put it back.
     async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> StepResult {
-        // The pause may have ended before this client began. A node that it has yet to reach may be
-        // the only one that knows of a holder, and so gets a pause of its own.
-        let patience = if view.awaits_contact() { self.pause(view) } else { Duration::ZERO };
-        let contact_ends = self.now() + patience;
+        let (pause, mut last_look) = (self.pause(view), self.now());
+        // The pause may have ended before this client connected. A node that it has yet to reach may
+        // be the only one that knows of a holder.
+        let contact_ends = match (view.awaits_contact(), view.reachable() == self.all()) {
+            (true, _) => last_look + pause,
+            (false, false) => last_look + pause.min(RECONNECTING),
+            (false, true) => last_look,
+        };
         while self.view().version == view.version {
-            let ages = self.second_look(view).await?;
+            let in_touch = self.now().since(last_look).min(LONGEST_GAP + 2 * self.distance());
+            last_look = self.now();
+            let (ages, attended) =
+                try_join(self.second_look(view), self.attend(view, in_touch)).await?;
             let left = self.pause_left(view, |node| ages.get(&node).copied().unwrap_or_default());
-            let left = left.max(contact_ends.since(self.now()));
+            let unattended = pause.min(ATTENDANCE).saturating_sub(attended);
+            let left = left.max(unattended).max(contact_ends.since(self.now()));
             if left.is_zero() && self.find_awaited(view).await?.is_empty() {
                 return Ok(());
             }
@@ -99,6 +115,14 @@ impl Nodes {
             copy.keep_lead().await?;
         }
         Err(Problem::Changed)
+    }
+
+    /// Adds `more` to the time for which leaders have been in touch with the nodes, and gives that of a
+    /// majority.
+    async fn attend(&self, view: &View, more: Duration) -> Result<Duration, Problem> {
+        let totals =
+            view.usable().iter().map(|node| self.nodes[node].attend(view.mark(node), more));
+        Ok(of_majority(view, try_join_all(totals).await?))
     }
 
     fn pause(&self, view: &View) -> Duration {

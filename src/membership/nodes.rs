@@ -24,6 +24,8 @@ use crate::transport::{BEAT, Setup, Target, Transport};
 const FIRST_ROUND_GRACE: Duration = Duration::from_millis(3);
 /// The steps in which a call waits for a majority, so that it can tell when it has overslept.
 const NAP: Duration = Duration::from_millis(100);
+/// More round trips than first contact and a founding take.
+const FOUNDING_TRIPS: u32 = 30;
 
 /// A client's nodes.
 pub(crate) struct Nodes {
@@ -163,7 +165,7 @@ impl Nodes {
             let delayed = !settings.restart_delay.is_zero() && view.majority_lost();
             let recovering = view.is_recovering() && !settings.read_only && !delayed;
             let patience = if recovering {
-                settings.outage_timeout.max(2 * PAUSE)
+                settings.outage_timeout.max(2 * PAUSE + FOUNDING_TRIPS * self.distance())
             } else if (view.connecting() | view.answering()).len() >= view.majority()
                 && view.awaits_contact()
             {
@@ -271,6 +273,12 @@ impl Nodes {
             .filter_map(|node| self.nodes[node].endpoint.timing().latency)
             .max()
             .unwrap_or_default()
+    }
+
+    /// The round trip to the farthest node, when nothing holds it up.
+    pub(super) fn distance(&self) -> Duration {
+        let distances = self.nodes.iter().filter_map(|node| node.endpoint.timing().distance);
+        distances.max().unwrap_or_default()
     }
 
     pub(super) fn problem(&self, view: &View, node: usize) -> Option<Problem> {

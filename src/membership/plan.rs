@@ -94,12 +94,16 @@ pub(super) fn pause_left(
     if !view.must_recover() {
         return Duration::ZERO;
     }
-    let mut ages: Vec<Duration> = view.usable().iter().map(&age).collect();
-    ages.sort_unstable();
-    let of_majority = ages.iter().rev().nth(view.majority() - 1).copied().unwrap_or_default();
+    let out_for = of_majority(view, view.usable().iter().map(&age).collect());
     let lost = view.select(Seen::has_lost_data).iter();
     let delays = lost.map(|node| restart_delay.saturating_sub(age(node)));
-    delays.fold(pause.saturating_sub(of_majority), Duration::max)
+    delays.fold(pause.saturating_sub(out_for), Duration::max)
+}
+
+/// The longest time that a majority of `times` reaches.
+pub(super) fn of_majority(view: &View, mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    times.iter().rev().nth(view.majority() - 1).copied().unwrap_or_default()
 }
 
 /// The cause for which a founding marks out a node that is not yet out for it, if it must.

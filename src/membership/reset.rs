@@ -15,6 +15,7 @@ use crate::backoff::jitter;
 use crate::error::{Error, Result, require};
 use crate::holder::Holder;
 use crate::quorum::majority;
+use crate::settings::PAUSE;
 
 impl View {
     /// Whether this list is that of a deployment that works.
@@ -37,16 +38,24 @@ impl View {
 }
 
 impl Nodes {
-    /// Fails if a reset would break a deployment that someone is using, or would drop its leases only
-    /// because a listed node is away.
+    /// Fails if a reset would break a deployment that someone is using, would drop its leases only
+    /// because a listed node is away, or would end a recovery that waits for a holder.
     pub async fn refuse_to_strand(&self) -> Result<()> {
         self.first_contact().await;
         let view = self.view();
-        if view.needs_no_reset() || !view.has_other_list() {
+        if view.needs_no_reset() {
             return Ok(());
         }
         if view.reachable() != self.all() && view.may_miss_a_lease() {
             return Err(view.lacks_nodes());
+        }
+        if !view.has_other_list() {
+            if view.majority_lost() && !self.settings.restart_delay.is_zero() {
+                // The reset ends the delay, and the pause with it.
+                sleep(PAUSE).await;
+                self.require_no_awaited().await?;
+            }
+            return Ok(());
         }
         let holders = self.users(&view).await?;
         if holders.is_empty() { Ok(()) } else { Err(Error::WouldStrand { holders }) }

@@ -280,7 +280,7 @@ fn spares_that_were_taken_for_new_nodes_give_way_to_the_deployment() {
 }
 
 #[test]
-fn a_resize_founds_only_with_half_of_the_old_seats() {
+fn a_resize_founds_only_with_most_of_the_old_seats() {
     let resize = Resize {
         from: 3,
         members: vec![97, 98, 99, 100, 101],
@@ -303,21 +303,41 @@ fn a_resize_founds_only_with_half_of_the_old_seats() {
     assert!(keeping.resize_finds([1, 2, 4].into_iter().collect()));
 }
 
+/// A node that was cut off once a resize of the first `from` nodes to `size` had closed its seat.
+fn closed(name: char, from: usize, size: usize) -> Server {
+    let nonces = |count| ('a'..).take(count).map(u64::from).collect();
+    let resize = Resize { from, members: nonces(size), addresses: vec![], seated: nonces(from) };
+    let mut server = out(name, size, Cause::Displaced, None).after_reset_of(7);
+    (server.annex.resize, server.annex.closed) = (Some(resize), true);
+    server
+}
+
 #[test]
 fn a_mark_left_from_a_finished_resize_spares_no_recovery() {
-    let resize =
-        Resize { from: 2, members: vec![97, 98, 99], addresses: vec![], seated: vec![97, 98] };
-    let mut left = out('b', 3, Cause::Displaced, None).after_reset_of(7);
-    (left.annex.resize, left.annex.closed) = (Some(resize), true);
-    let intact = || member('c', 8, "a-c").after_reset_of(7);
-    for (a, c, founds, recovers) in [
-        (blank('a'), down('c'), false, true),
-        (blank('a'), blank('c'), true, true),
-        (blank('a'), intact(), true, false),
-    ] {
-        let view = view(&[a, left.clone(), c]);
+    let intact = || member('e', 8, "--cde").after_reset_of(7);
+    for (e, founds, recovers) in
+        [(down('e'), false, true), (blank('e'), true, true), (intact(), true, false)]
+    {
+        let view = view(&[closed('a', 3, 5), closed('b', 3, 5), blank('c'), blank('d'), e]);
         assert_eq!((view.must_found(), view.must_recover()), (founds, recovers));
     }
+}
+
+#[test]
+fn a_mark_left_from_a_resize_that_the_client_saw_end_holds_up_no_recovery() {
+    let memory = &mut Memory::default();
+    let [a, c, d, e] = ['a', 'c', 'd', 'e'].map(|name| member(name, 8, "a-cde").after_reset_of(7));
+    assert!(view_with(&[a, down('b'), c, d, e], "", memory).has_majority());
+    let lost = [blank('a'), closed('b', 3, 5), blank('c'), blank('d'), down('e')];
+    let view = view_with(&lost, "", memory);
+    assert!(view.must_found() && view.must_recover());
+}
+
+#[test]
+fn a_resize_leaves_no_half_of_the_old_seats_to_repair_the_other() {
+    let spare = || out('c', 3, Cause::Displaced, None).after_reset_of(7);
+    assert!(!view(&[closed('a', 2, 3), down('b'), spare()]).must_found());
+    assert!(view(&[closed('a', 2, 3), closed('b', 2, 3), down('c')]).must_found());
 }
 
 #[test]

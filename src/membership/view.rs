@@ -255,11 +255,11 @@ impl View {
         (self.answering() - self.select(Seen::has_lost_data)).len() >= blocking_set(self.size())
     }
 
-    /// Whether `nodes` include enough seats of the deployment before a resize to meet each of its
-    /// majorities, with all their data.
+    /// Whether `nodes` include enough seats of the deployment before a resize to end it for good,
+    /// with all their data.
     fn closes_old_seats(&self, nodes: NodeSet) -> bool {
         let closed = nodes & self.select(|seen| seen.is_closed_by(&self.layout));
-        self.layout.resize.as_ref().is_some_and(|resize| closed.len() >= blocking_set(resize.from))
+        self.layout.resize.as_ref().is_some_and(|resize| closed.len() >= resize.seats_to_close())
     }
 
     /// Whether a resize that asks no holders is sure to scan one of the nodes that have `renewed` a
@@ -269,7 +269,7 @@ impl View {
         let closed = self.select(|seen| seen.is_closed_by(&self.layout));
         let may_be_closed = closed | (self.members - self.answering());
         let other_seats = resize.seated.len().saturating_sub((closed & renewed).len());
-        (may_be_closed - renewed).len().min(other_seats) < blocking_set(resize.from)
+        (may_be_closed - renewed).len().min(other_seats) < resize.seats_to_close()
     }
 
     /// Whether a founding may find a lease on none of its members, so that it must ask the holders.

@@ -7,11 +7,12 @@ use futures::stream::FuturesUnordered;
 use redis::ConnectionAddr;
 use tokio::time::{sleep, timeout};
 
+use super::hedge::hedged;
 use super::link::Transport;
 use super::target::{Target, unreachable};
 use crate::environment::Stream;
 use crate::error::Problem;
-use crate::settings::Settings;
+use crate::settings::{NODE_TIMEOUT, Settings};
 
 /// How long an address has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -23,7 +24,8 @@ pub(super) async fn open_secure(
     at: &ConnectionAddr,
 ) -> Result<Box<dyn Stream>, Problem> {
     let settings = &transport.settings;
-    let secure = target.secure(open(settings, at).await?, at, settings);
+    let stream = hedged(open(settings, at), NODE_TIMEOUT, || open(settings, at)).await?;
+    let secure = target.secure(stream, at, settings);
     // A plain port stays silent when it is sent a TLS greeting.
     let silence = |_| Problem::Handshake("no answer".into());
     timeout(2 * settings.node_timeout, secure).await.map_err(silence)?

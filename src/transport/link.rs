@@ -1,6 +1,7 @@
 //! What a client knows of its nodes, which the connections publish and everyone else reads.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -52,6 +53,8 @@ pub(crate) struct Sighting {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Timing {
     pub latency: Option<Duration>,
+    /// The shortest of them all, which no stall has lengthened.
+    pub distance: Option<Duration>,
     /// Microseconds from the client's clock to the node's wall clock.
     pub offset: Option<i64>,
 }
@@ -161,6 +164,7 @@ pub(crate) struct Endpoint {
     pub(super) replicas: Mutex<Replicas>,
     /// The `run_id` of the last server, until another is known to have taken its place.
     pub(super) run: Mutex<Option<String>>,
+    pub(super) is_witness: AtomicBool,
     pub(super) setup: Setup,
     pub(super) directory: Option<Arc<Directory>>,
     /// The server that the directory last gave.
@@ -189,6 +193,7 @@ impl Endpoint {
             evictions,
             replicas: Mutex::default(),
             run: Mutex::default(),
+            is_witness: AtomicBool::default(),
             setup,
             directory,
             located,
@@ -256,7 +261,8 @@ impl Endpoint {
         let mut timing = self.timing.lock();
         // Each round trip bounds the offset, so the estimate only improves.
         timing.offset = Some(timing.offset.unwrap_or(least.midpoint(most)).clamp(least, most));
-        timing.latency = Some(now.since(sent));
+        let latency = *timing.latency.insert(now.since(sent));
+        timing.distance = Some(timing.distance.unwrap_or(latency).min(latency));
         Ok(())
     }
 }

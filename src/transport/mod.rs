@@ -17,6 +17,7 @@ mod finding;
 mod freshness;
 mod handshake;
 mod heartbeat;
+mod hedge;
 mod landing;
 mod link;
 mod login;

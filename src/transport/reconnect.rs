@@ -63,11 +63,13 @@ async fn serve(endpoint: &Endpoint, traffic: &impl Traffic) {
                 }
                 endpoint.publish(Link::Down(Problem::Connecting));
             }
+            // With the default timeout, a greeting that gets no answer is given up soon enough.
+            let is_patient = settings.node_timeout > NODE_TIMEOUT;
             tokio::select! {
                 biased;
                 outcome = connecting => outcome,
-                problem = endpoint.shunned(), if endpoint.is_patient() => Err(problem),
-                never = endpoint.seek_successor(NODE_TIMEOUT), if endpoint.is_patient() => match never {},
+                problem = endpoint.shunned(), if is_patient => Err(problem),
+                never = endpoint.seek_successor(NODE_TIMEOUT), if is_patient => match never {},
             }
         };
         let outcome = refusing(traffic, &problem, attempt).await;

@@ -25,7 +25,6 @@ use super::pacing::{Pace, Pacing};
 use super::target::unreachable;
 use super::traffic::{Shape, Traffic};
 use crate::error::Problem;
-use crate::settings::NODE_TIMEOUT;
 use crate::time::Moment;
 
 /// After this many node timeouts of silence the connection is given up. Until then clean-ups still
@@ -357,9 +356,10 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.traffic.resend();
             self.heartbeat();
         }
-        let endpoint = self.endpoint;
-        if self.silence > 0 && endpoint.is_patient() && endpoint.transport.is_alert(self.now()) {
-            self.search.get_or_insert_with(|| endpoint.seek_successor(NODE_TIMEOUT).boxed());
+        if self.silence > 0 && self.search.is_none() {
+            let endpoint = self.endpoint;
+            self.search =
+                endpoint.search_period().map(|period| endpoint.seek_successor(period).boxed());
         }
         Ok(())
     }

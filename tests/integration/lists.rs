@@ -144,7 +144,9 @@ async fn reset_serves_an_operator_who_has_lost_too_many_nodes_for_good() {
     nodes[2].kill();
     let message = assert_error!(redlock.try_lock("free", HOUR).await, Error::NoQuorum { .. });
     assert_mentions(&message, &["reset"]);
-    ok(redlock.reset()).await;
+    // Only the operator can know that no lease is on the other two alone.
+    assert_error!(redlock.reset().await, Error::NoQuorum { .. });
+    ok(redlock.force_reset()).await;
     let _free = ok(redlock.try_lock("free", HOUR)).await;
     refused(redlock.try_lock("r", HOUR)).await;
 }

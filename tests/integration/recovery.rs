@@ -197,6 +197,29 @@ async fn a_holder_with_a_long_node_timeout_follows_a_server_that_vanishes_silent
     tokio::join!(case(false), case(true));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pause_in_which_nobody_reached_the_nodes_does_not_count() {
+    let nodes = Nodes::start(1);
+    let (holder, links) = linked(&nodes).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    links.sever();
+    nodes[0].restart();
+    let marker_links = Links::to(&nodes);
+    let marker = Redlock::builder().build(marker_links.urls()).unwrap();
+    tokio::select! {
+        _ = marker.ready() => panic!("there was no pause"),
+        () = until_everywhere(&nodes, MARK) => marker_links.sever(),
+    }
+    tokio::time::sleep(PAUSE).await;
+    let rival = Redlock::new(nodes.urls()).unwrap();
+    let return_late = async {
+        tokio::time::sleep(ms(100)).await;
+        links.restore();
+    };
+    tokio::join!(refused(rival.try_lock("r", HOUR)), return_late);
+    ok(guard.release()).await;
+}
+
 #[tokio::test]
 async fn a_holder_replaces_what_an_old_snapshot_has_on_its_key() {
     let (nodes, holder) = deployment(1).await;
@@ -338,6 +361,15 @@ async fn the_first_lock_on_new_nodes_is_late_and_no_call_fails_for_that() {
         ok(redlock.ready()),
     );
     assert!(start.elapsed() >= PAUSE);
+}
+
+#[tokio::test]
+async fn the_first_lock_does_not_fail_on_distant_nodes() {
+    let nodes = Nodes::start(1);
+    let links = Links::to(&nodes);
+    links.delay(ms(300));
+    let _guard =
+        ok(impatient().node_timeout(SECOND).build(links.urls()).unwrap().try_lock("r", HOUR)).await;
 }
 
 #[tokio::test]

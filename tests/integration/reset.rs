@@ -31,3 +31,15 @@ async fn reset_names_the_holder_that_it_would_strand_unless_it_is_forced() {
     ok(operator.force_reset()).await;
     refused(operator.try_lock("r", HOUR)).await;
 }
+
+#[tokio::test]
+async fn reset_does_not_end_a_restart_delay_while_a_known_holder_is_silent() {
+    let nodes = founded(3).await;
+    let (holder, links) = linked(&nodes).await;
+    let _guard = ok(holder.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    links.sever();
+    restart_together(&nodes[..2]);
+    let operator = Redlock::builder().restart_delay(HOUR).build(nodes.urls()).unwrap();
+    assert_mentions(&assert_error!(operator.reset().await, Error::NoQuorum { .. }), &["forget"]);
+}

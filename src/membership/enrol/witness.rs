@@ -16,7 +16,7 @@ use crate::membership::seen::Standing;
 use crate::quorum::NodeSet;
 use crate::round::{Call, Check};
 use crate::time::Moment;
-use crate::transport::{BEAT, Script, script};
+use crate::transport::{Script, script};
 
 static TAKE_PLACE: Script = script!("place.lua");
 
@@ -24,10 +24,10 @@ static TAKE_PLACE: Script = script!("place.lua");
 const FIRST: Duration = Duration::from_secs(1);
 /// How often a witness reads the register. Nodes push what is new, so this is for the rest, and for
 /// noticing within the pause that a server has vanished.
-const PERIOD: Duration = Duration::from_millis(1_500);
+const PERIOD: Duration = Duration::from_millis(1_250);
 /// After how many periods a witness renews its place, and another client asks for one.
-const RENEW: u32 = 6;
-const ASK: u32 = 2;
+const RENEW: u32 = 8;
+const ASK: u32 = 3;
 /// How long a place lasts: about two renewals.
 const PLACE: Duration = Duration::from_secs(20);
 
@@ -75,12 +75,7 @@ impl Nodes {
             if view.usable().contains(node) {
                 let now = view.nodes[node].stamp();
                 ask_in = if std::mem::replace(&mut stamp, now) == now { ask_in } else { 0 };
-                let has_place = self.enrolments.witness.lock().places.contains(node);
-                ask_in = tokio::select! {
-                    biased;
-                    next = self.read_as_witness(node, ask_in) => next.unwrap_or(0),
-                    never = self.nodes[node].endpoint.seek_successor(BEAT), if has_place => match never {},
-                };
+                ask_in = self.read_as_witness(node, ask_in).await.unwrap_or(0);
             }
             {
                 let witness = &mut *self.enrolments.witness.lock();
@@ -98,6 +93,7 @@ impl Nodes {
     async fn read_as_witness(&self, node: usize, mut ask_in: u32) -> Result<u32, Problem> {
         if ask_in == 0 {
             let has_place: bool = self.nodes[node].call(self.take_place(PLACE), None).await?;
+            self.nodes[node].endpoint.set_witness(has_place);
             let places = &mut self.enrolments.witness.lock().places;
             let only = NodeSet::only(node);
             (*places, ask_in) =

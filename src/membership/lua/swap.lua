@@ -13,6 +13,6 @@ if annex ~= '' then
   local time = redis.call('TIME')
   redis.call('SET', OWN .. 'annex', string.format('%.0f ', time[1] * 1000 + time[2] / 1000) .. annex)
 end
-redis.call('DEL', OWN .. 'repair', OWN .. 'repairer', OWN .. 'reports', OWN .. 'reclaimed')
+redis.call('DEL', OWN .. 'repair', OWN .. 'repairer', OWN .. 'reports', OWN .. 'reclaimed', OWN .. 'attended')
 redis.pcall('PUBLISH', OWN .. 'wake:all', '')
 return 1

@@ -17,10 +17,12 @@ use super::sentinel::Group;
 use super::{FRESH, SLOTS, cluster};
 use crate::backoff::jitter;
 use crate::error::Problem;
+use crate::settings::NODE_TIMEOUT;
 use crate::time::Moment;
 use crate::transport::connection::Connection;
 use crate::transport::handshake::{Mode, log_in};
-use crate::transport::link::Transport;
+use crate::transport::hedge::hedged;
+use crate::transport::link::{BEAT, Transport};
 use crate::transport::target::{Route, Target};
 
 /// How often an idle client asks. As a witness it must reach a new primary within the pause.
@@ -172,13 +174,23 @@ impl Directory {
         }
     }
 
-    /// Asks over one connection, until that fails or the server is dismissed.
+    /// Asks until that fails or the server is dismissed. If the server is silent, it may have vanished
+    /// and been replaced, so the question is also put over a new connection.
     async fn converse(&self, address: &ConnectionAddr) -> Result<(), Problem> {
-        let connection = &mut self.open(address).await?;
+        let connection =
+            &mut hedged(self.open(address), NODE_TIMEOUT, || self.open(address)).await?;
         let mut known: Option<(Vec<Named>, Arc<Peers>, Moment)> = None;
         loop {
             let asked = self.now();
-            let named = self.patiently(self.ask(connection, address)).await?;
+            let as_before = async { Ok((self.ask(connection, address).await?, None)) };
+            let anew = || async {
+                let mut connection = self.open(address).await?;
+                Ok((self.ask(&mut connection, address).await?, Some(connection)))
+            };
+            let (named, new) = self.patiently(hedged(as_before, BEAT, anew)).await?;
+            if let Some(new) = new {
+                (*connection, known) = (new, None);
+            }
             let current = known.take().filter(|(old, _, at)| *old == named && asked < *at + PEERS);
             let (peers, at) = match current {
                 Some((_, peers, at)) => (peers, at),

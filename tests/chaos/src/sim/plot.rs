@@ -105,7 +105,7 @@ fn leftovers(director: &Director) -> Vec<What> {
         let abandoned = director.mark_if_admitted(node).is_none();
         let may_stay = |key: &str, expires: bool| {
             is_permanent(key)
-                || abandoned && matches!(key.strip_prefix(OWN), Some("repair" | "reports" | "reclaimed"))
+                || abandoned && matches!(key.strip_prefix(OWN), Some("repair" | "reports" | "reclaimed" | "attended"))
                 // Tombstones outlast their leases by a minute.
                 || expires && key.ends_with(":broken")
         };
