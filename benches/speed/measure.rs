@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use redlock::Redlock;
-use redlock_harness::Server;
+use redlock_harness::{Proxy, Server};
 use tokio::task::JoinSet;
 
 /// The TTL of every lock, unless a section says otherwise.
@@ -101,6 +101,16 @@ pub fn spread(values: impl IntoIterator<Item = f64>, decimals: usize, unit: &str
     values.sort_by(f64::total_cmp);
     let [least, middle, most] = [0, values.len() / 2, values.len() - 1].map(|rank| values[rank]);
     format!("{middle:.decimals$}{unit} ({least:.decimals$} to {most:.decimals$})")
+}
+
+/// The median time of a `PING` over `link`.
+pub fn ping(link: &Proxy) -> Duration {
+    let mut connection = redis::Client::open(link.url()).unwrap().get_connection().unwrap();
+    median((0..200).map(|_| {
+        let began = Instant::now();
+        redis::cmd("PING").exec(&mut connection).unwrap();
+        began.elapsed()
+    }))
 }
 
 /// The commands that a node has run, in scripts too.

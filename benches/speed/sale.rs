@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::chart;
-use crate::measure::{RUN, TTL, client, median, on_runtime, spread, table};
+use crate::measure::{RUN, TTL, client, median, ms, on_runtime, ping, spread, table};
 
 /// The argument that makes this program one of the sellers.
 pub const SELLER: &str = "--seller";
@@ -179,11 +179,17 @@ pub fn run() {
     table(
         "items | servers | redlock, fenced: sales /s | rslock, unfenced | the limit | beside rslock | of the limit",
     );
-    let mut groups = Vec::new();
+    let (mut groups, mut measured) = (Vec::new(), Duration::ZERO);
     for (place, delay) in [("loopback", None), ("1 ms away", Some(Duration::from_millis(1)))] {
         let servers = Nodes::start(6);
         let proxies = servers.proxies();
-        proxies.iter().for_each(|proxy| proxy.delay(delay.unwrap_or_default()));
+        if let Some(round_trip) = delay {
+            // A proxy takes time of its own, and its timers are late.
+            proxies[0].delay(round_trip);
+            let excess = ping(&proxies[0]).saturating_sub(round_trip);
+            proxies.iter().for_each(|proxy| proxy.delay(round_trip.saturating_sub(excess)));
+            measured = ping(&proxies[0]);
+        }
         let urls = delay.map_or(servers.urls(), |_| proxies.iter().map(Proxy::url).collect());
         let (mut sellers, store) = ([(); PROCESSES].map(|()| Seller::start(&urls)), &servers[0]);
         for (what, items) in [("one", 1), ("Zipf of 1,000", 1_000)] {
@@ -204,5 +210,6 @@ pub fn run() {
             }
         }
     }
+    println!("\nA PING to a server that is 1 ms away takes {}.", ms(measured));
     chart::save("sale", &groups);
 }

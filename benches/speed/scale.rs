@@ -8,7 +8,7 @@ use redlock_harness::Nodes;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::sleep;
 
-use crate::measure::{Sample, TTL, client, median, ms, on_runtime, resident, spread, table};
+use crate::measure::{Sample, TTL, client, ms, on_runtime, ping, resident, spread, table};
 
 pub fn distance() {
     on_runtime(async {
@@ -19,13 +19,7 @@ pub fn distance() {
             .zip([1, 1, 5, 50, 100])
             .for_each(|(proxy, ms)| proxy.delay(Duration::from_millis(ms)));
         let redlock = client(proxies.iter().map(|proxy| proxy.url()).collect()).await;
-        let mut third = redis::Client::open(proxies[2].url()).unwrap().get_connection().unwrap();
-        let ping = |_| {
-            let began = Instant::now();
-            redis::cmd("PING").exec(&mut third).unwrap();
-            began.elapsed()
-        };
-        let round_trip = tokio::task::block_in_place(|| median((0..50).map(ping)));
+        let round_trip = tokio::task::block_in_place(|| ping(&proxies[2]));
         println!(
             "Nodes 1, 1, 5, 50 and 100 ms away. A PING to the third takes {}.\n",
             ms(round_trip)

@@ -105,7 +105,7 @@ impl Command for TokenCommand {
     fn write(&self, args: &mut Args, to: &Recipient<'_>) {
         let token = &*self.token.text;
         match &self.step {
-            Step::Set { ttl } => args.arg(token).word("NX").word("PX").arg(millis(*ttl)),
+            Step::Set { ttl } => args.word(token).word("NX").word("PX").arg(millis(*ttl)),
             Step::Acquire { ttl, arrival, ticket } => {
                 let ticket = ticket.as_ref().map_or("", |ticket| &ticket.token.text);
                 args.arg(token).arg(millis(*ttl)).arg(arrival).arg(ticket)

@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use smallvec::SmallVec;
 
 use super::ballot::{Ballot, Round};
 use super::command::Command;
@@ -45,7 +46,7 @@ impl Fanout {
             _ => NodeSet::default(),
         };
         let ballot = Ballot::new(command, voters.clone(), nodes, pass);
-        let mut wakers = Vec::new();
+        let mut wakers = SmallVec::<[Waker; 5]>::new();
         for node in nodes.iter() {
             // A node that is out may be getting a copy of the very token that is being removed.
             let debt = if voters.nodes.contains(node) { Debt::Once } else { Debt::Twice };

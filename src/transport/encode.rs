@@ -22,7 +22,7 @@ impl Verb {
 }
 
 /// The arguments of the command that is being written. They go straight into the connection's buffer,
-/// which takes a third of the instructions of building a `redis::Cmd` for each node.
+/// which spares building a `redis::Cmd` for each node.
 pub(crate) struct Args<'a> {
     out: &'a mut Vec<u8>,
     count: usize,
@@ -36,9 +36,9 @@ impl Args<'_> {
         self
     }
 
-    /// Adds a word that is known when the program is built, and so costs only a store.
+    /// Adds text. Unlike [`Self::arg`] it is inlined, so a constant costs only a store.
     #[inline(always)]
-    pub fn word(&mut self, word: &'static str) -> &mut Self {
+    pub fn word(&mut self, word: &str) -> &mut Self {
         self.concat([word.as_bytes()]);
         self
     }
@@ -48,7 +48,7 @@ impl Args<'_> {
     fn concat<const N: usize>(&mut self, parts: [&[u8]; N]) {
         self.count += 1;
         write_length(self.out, b'$', parts.iter().map(|part| part.len()).sum());
-        for part in parts {
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
             self.out.extend_from_slice(part);
         }
         self.out.extend_from_slice(b"\r\n");
@@ -162,10 +162,7 @@ impl Encoder {
             }
         }
         for key in keys {
-            match tag {
-                [] => args.concat([key.as_bytes()]),
-                _ => args.concat([tag, key.as_bytes()]),
-            }
+            args.concat([tag, key.as_bytes()]);
         }
         if matches!(verb, Verb::Script(_)) {
             args.arg(&self.script_args);

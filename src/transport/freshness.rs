@@ -64,9 +64,10 @@ impl Freshness {
             Need::Idle if now < self.whole + WHOLE_WHEN_IDLE => Info::None,
             _ if now >= self.whole + WHOLE => Info::Whole,
             Need::Limits => Info::Limits,
-            Need::Recent(_) if now >= self.limits + LIMITS => Info::Limits,
             // Twice the round trip leaves room for it to vary.
-            Need::Recent(round_trip) if now + 2 * round_trip <= self.sent + WINDOW => Info::None,
+            Need::Recent(round_trip) if now + 2 * round_trip <= self.sent + WINDOW => {
+                if now >= self.limits + LIMITS { Info::Limits } else { Info::None }
+            }
             _ => Info::Sections,
         };
         match info {
@@ -102,7 +103,7 @@ mod tests {
             (1_000, trip(3_000), Info::Sections),
             (1_000, Need::Following, Info::Sections),
             (4_900, trip(100), Info::Sections),
-            (20_000, trip(100), Info::Limits),
+            (20_000, trip(100), Info::Sections),
             (1_000, Need::Limits, Info::Limits),
             (20_000, Need::Following, Info::Sections),
             (2_000_000, Need::Following, Info::Whole),
@@ -111,6 +112,14 @@ mod tests {
         ] {
             assert_eq!(Freshness::new(at(0)).ask(at(now), need), expected, "at {now}");
         }
+    }
+
+    #[test]
+    fn no_reply_goes_without_info_while_the_settings_for_memory_are_old() {
+        let at = |millis| Moment::ORIGIN + Duration::from_millis(millis);
+        let mut freshness = Freshness::new(at(0));
+        let asked = [50, 51, 52].map(|now| freshness.ask(at(now), Need::Recent(Duration::ZERO)));
+        assert_eq!(asked, [Info::Sections, Info::Limits, Info::None]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What a client knows of its nodes, which the connections publish and everyone else reads.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -90,17 +90,13 @@ impl Setup {
     }
 }
 
-struct Links {
-    /// Rises with each change.
-    version: u64,
-    links: Vec<Link>,
-}
-
 /// What the connections of one client share.
 pub(crate) struct Transport {
     pub settings: Arc<Settings>,
     pub(super) setup: Setup,
-    links: Mutex<Links>,
+    links: Mutex<Vec<Link>>,
+    /// Rises with each change of `links`, under their lock. Every round reads it.
+    version: AtomicU64,
     changed: Notify,
     alert_until: Mutex<Moment>,
     began: Moment,
@@ -108,12 +104,12 @@ pub(crate) struct Transport {
 
 impl Transport {
     pub fn new(settings: Arc<Settings>, setup: Setup, nodes: usize) -> Self {
-        let links = Links { version: 0, links: vec![Link::Down(Problem::Connecting); nodes] };
         Self {
             began: settings.now(),
             settings,
             setup,
-            links: Mutex::new(links),
+            links: Mutex::new(vec![Link::Down(Problem::Connecting); nodes]),
+            version: AtomicU64::new(0),
             changed: Notify::new(),
             alert_until: Mutex::default(),
         }
@@ -128,13 +124,13 @@ impl Transport {
 
     /// Rises whenever a link changes.
     pub fn version(&self) -> u64 {
-        self.links.lock().version
+        self.version.load(Ordering::SeqCst)
     }
 
     /// Every node's link at one moment, and the version of that moment.
     pub fn links(&self) -> (u64, Vec<Link>) {
-        let Links { version, links } = &*self.links.lock();
-        (*version, links.clone())
+        let links = self.links.lock();
+        (self.version(), links.clone())
     }
 
     /// Resolves once `version` is out of date.
@@ -241,12 +237,12 @@ impl Endpoint {
 
     pub(super) fn publish(&self, link: Link) {
         let mut all = self.transport.links.lock();
-        let current = &mut all.links[self.index];
+        let current = &mut all[self.index];
         if matches!((&*current, &link), (Link::Down(old), Link::Down(new)) if old == new) {
             return;
         }
         *current = link;
-        all.version += 1;
+        self.transport.version.fetch_add(1, Ordering::SeqCst);
         drop(all);
         self.transport.changed.notify_waiters();
     }

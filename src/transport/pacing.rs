@@ -14,6 +14,8 @@ const SPACING: Duration = Duration::from_micros(250);
 const QUEUEING: Duration = Duration::from_millis(2);
 /// How many times in a row a batch waits for the queue to grow.
 const YIELDS: u8 = 4;
+/// A batch this large goes without that. The node can work on it while the client fills the next.
+const ENOUGH: usize = 64;
 
 /// What to do about the queue.
 #[derive(Debug, PartialEq, Eq)]
@@ -51,7 +53,7 @@ impl Pacing {
             return Pace::Wait;
         }
         let growing = self.recent > 2 && queued.commands > self.seen;
-        if growing && queued.commands < BATCH_COMMANDS / 2 && self.yields < YIELDS {
+        if growing && queued.commands < ENOUGH && self.yields < YIELDS {
             (self.yields, self.seen) = (self.yields + 1, queued.commands);
             return Pace::Yield;
         }

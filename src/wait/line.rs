@@ -5,6 +5,7 @@ use std::collections::hash_map;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
@@ -136,9 +137,16 @@ pub(crate) struct Lines {
     hasher: RandomState,
     lines: Mutex<FxHashMap<u64, LazyLine>>,
     gate: Gate,
+    /// Some of the resources for which this client last had to queue behind others. Its next try would
+    /// most likely be refused, so it goes straight to the queue.
+    crowded: [AtomicU64; 32],
 }
 
 impl Lines {
+    fn crowded(&self, id: u64) -> &AtomicU64 {
+        &self.crowded[id as usize % self.crowded.len()]
+    }
+
     /// Lets the line for `keys`, if there is one, have `lease` once its guard goes. A line is locked
     /// before a lease.
     pub fn offer(&self, leases: &Leases, keys: &[Key], lease: &Arc<Lease>) {
@@ -163,7 +171,7 @@ impl Lines {
             hash_map::Entry::Occupied(line) => line.into_mut().get().join(mode),
             hash_map::Entry::Vacant(none) => {
                 none.insert(LazyLine { first: mode, line: None });
-                (0, true)
+                (0, self.crowded(id).load(Ordering::Relaxed) != id)
             }
         };
         let (granted, inherited, entry, bequest) = Default::default();
@@ -228,6 +236,11 @@ impl Place<'_> {
             lease.drop_at_release(entry);
         }
         self.bequest = request.shares_turns().then(|| lease.clone());
+    }
+
+    /// Notes whether its grant came after a wait behind other clients.
+    pub(super) fn set_crowded(&self, is_crowded: bool) {
+        self.lines.crowded(self.id).store(if is_crowded { self.id } else { 0 }, Ordering::Relaxed);
     }
 
     /// How many tasks are in the line.

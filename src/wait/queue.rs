@@ -86,6 +86,9 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             let (tokens, setback) = attempt(self.leases, &view, self.request, approach).await?;
             match setback {
                 None => {
+                    if let [Some(ticket)] = &self.claims.tickets[..] {
+                        self.place.set_crowded(ticket.ahead() > 0);
+                    }
                     self.claims.used();
                     return Ok(tokens);
                 }
