@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep_until;
 
 use super::clock::Millis;
-use super::faults::{Kind, Machine, Operator, Resize};
+use super::faults::{Kind, Machine, Operator, Resize, Trap};
 use super::lists::Lists;
 use super::network::Route;
 use super::node::{Keyspace, Node};
@@ -51,6 +51,8 @@ pub(super) enum Cue {
     /// It holds up nothing, and so does not put off the calm.
     WatchRecovery,
     Heal(u64),
+    /// The next step of an aimed fault.
+    Step(Box<dyn FnOnce(&mut Director)>),
 }
 
 pub(super) struct Client {
@@ -91,6 +93,8 @@ pub(super) struct Director {
     pub ambushes: Vec<&'static str>,
     /// The step at which the next is aimed.
     pub aimed_at: &'static str,
+    /// What an aimed fault does at the tripwire, in place of an ambush.
+    pub trap: Option<Trap>,
     /// By time, then by serial number.
     agenda: BTreeMap<(Millis, u64), Cue>,
     serial: u64,
@@ -126,6 +130,7 @@ impl Director {
             was_unseated: false,
             ambushes: Vec::new(),
             aimed_at: "",
+            trap: None,
             agenda: BTreeMap::new(),
             serial: 0,
         };
@@ -187,6 +192,10 @@ impl Director {
         self.agenda.insert((at, self.serial), cue);
     }
 
+    pub fn after(&mut self, delay: Millis, step: impl FnOnce(&mut Self) + 'static) {
+        self.cue(self.now() + delay, Cue::Step(Box::new(step)));
+    }
+
     /// When the last fault on the agenda, or its end, is due.
     pub fn last_cue(&self) -> Option<Millis> {
         let mut cues = self.agenda.iter().rev();
@@ -228,6 +237,7 @@ impl Director {
             let tripped = self.stage.network.lock().deliver(now);
             match tripped {
                 None => return,
+                Some(route) if self.trap.is_some() => self.try_trap(route),
                 // A resize waits for its rollout, and so often outlasts the storm.
                 Some(route) if now < self.stage.scenario.storm || self.resize.is_some() => {
                     self.spring(route)
@@ -266,6 +276,7 @@ impl Director {
             Cue::AllClocksBack => self.set_all_clocks_back(),
             Cue::WatchRecovery => self.keep_watching_recovery(),
             Cue::Heal(id) => self.stage.note(What::Healed(id)),
+            Cue::Step(step) => step(self),
         }
     }
 

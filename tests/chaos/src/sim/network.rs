@@ -25,6 +25,8 @@ pub(super) struct Server {
     pub node: Option<Node>,
     pub clock: Clock,
     pub frozen_until: Millis,
+    /// Whether its next stop leaves its connections silent for good.
+    pub vanishes: bool,
 }
 
 /// The path between one client and one server.
@@ -116,7 +118,7 @@ impl Network {
         epoch: Epoch,
         dice: Dice,
     ) -> Self {
-        let server = |&clock| Server { node: None, clock, frozen_until: 0 };
+        let server = |&clock| Server { node: None, clock, frozen_until: 0, vanishes: false };
         Self {
             servers: clocks.iter().map(server).collect(),
             named: 0,
@@ -188,8 +190,12 @@ impl Network {
     /// too, and so closes no connection.
     pub fn stop(&mut self, node: usize) {
         let with_machine = self.dice.random_ratio(1, 3);
+        let vanishes = std::mem::take(&mut self.servers[node].vanishes);
         for id in self.connections_on(|route| route.node == node) {
             self.close(id, Direction::ToNode);
+            if vanishes {
+                continue;
+            }
             if with_machine
                 && self.connections[id].pipes[Direction::ToNode as usize].in_flight.is_empty()
             {

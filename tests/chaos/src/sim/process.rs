@@ -1,7 +1,7 @@
 //! A client process: the real library and the shared workload, in surroundings that can stall it
 //! at any await or kill it.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -56,6 +56,13 @@ pub(super) enum Tasks {
     Callers,
 }
 
+/// A step in opening a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dial {
+    Lookup,
+    Connect,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum End {
     Killed,
@@ -106,6 +113,8 @@ struct State {
     tasks: Vec<AbortHandle>,
     workers: Vec<AbortHandle>,
     stall: Option<Stall>,
+    /// The steps that are still to hang, each once.
+    hangs: Vec<Dial>,
     /// The last instant in which a task ran, and how many did.
     polls: (Millis, u32),
     life: Life,
@@ -136,6 +145,7 @@ impl Process {
             tasks: Vec::new(),
             workers: Vec::new(),
             stall: None,
+            hangs: Vec::new(),
             polls: (0, 0),
             life,
             is_leaving: false,
@@ -193,6 +203,15 @@ impl Process {
 
     pub fn stall(&self, stall: Stall) {
         self.state.lock().stall = Some(stall);
+    }
+
+    /// Has `step` never end, as many times as the process has nodes.
+    pub fn hang(&self, step: Dial) {
+        self.state.lock().hangs = vec![step; self.list.len()];
+    }
+
+    fn hangs_at(&self, step: Dial) -> bool {
+        self.state.lock().hangs.pop_if(|next| *next == step).is_some()
     }
 
     /// Ends the process with no chance to clean up. What it has sent still arrives.
@@ -309,7 +328,17 @@ impl Environment for Process {
         self.state.lock().dice.random()
     }
 
+    fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
+        if self.hangs_at(Dial::Lookup) {
+            return pending().boxed();
+        }
+        std::future::ready(Ok(vec![host.to_owned()])).boxed()
+    }
+
     fn connect(&self, address: &ConnectionAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {
+        if self.hangs_at(Dial::Connect) {
+            return pending().boxed();
+        }
         let ConnectionAddr::Tcp(host, port) = address else {
             unreachable!("every node has a TCP address")
         };

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::clock::Millis;
 use super::director::{Cue, Director};
+use super::faults::{SLIGHT_DELAY, UNREACHABLE};
 use super::marks::holders_on_record;
 use super::premise::majority;
 use super::process::{End, Life};
@@ -245,7 +246,8 @@ impl<'a> Hindsight<'a> {
     fn missed(&self, life: &Life, recovery: &Recovery) -> bool {
         let span = self.span(recovery);
         let returns = self.director.wipes.iter().filter_map(|wipe| wipe.back);
-        let mut returns = returns.filter(|back| span.contains(back)).chain([span.start]);
+        let returns = returns.filter(|back| span.contains(back)).chain([span.start]);
+        let mut returns = returns.map(|back| self.lasting_return(back, recovery));
         let is_heard = |stretch: Range<Millis>| {
             let reaches = |node: &&usize| self.reaches(life.client, **node, &stretch);
             life.runs_throughout(&stretch)
@@ -255,13 +257,27 @@ impl<'a> Hindsight<'a> {
         returns.any(|back| !stretches(back..back + PAUSE, RECONNECT).any(is_heard))
     }
 
+    /// When nodes that returned at `back` were there to stay. A return does not count if nobody could
+    /// reach any of them before a client had time to connect.
+    fn lasting_return(&self, back: Millis, recovery: &Recovery) -> Millis {
+        let away_until = |&node: &usize| {
+            let is_it = |fault: &&Fault| {
+                fault.kind == UNREACHABLE
+                    && fault.on == Target::Node(node)
+                    && (back..back + RECONNECT).contains(&ms(fault.from))
+            };
+            self.history.faults.iter().find(is_it).map_or(back, |fault| ms(fault.to))
+        };
+        recovery.lists.iter().flatten().map(away_until).min().unwrap_or(back)
+    }
+
     /// Whether a node that answered everyone had a lease or the enrolment of a process.
     fn is_on_record(&self, life: &Life, recovery: &Recovery) -> bool {
         let end = self.span(recovery).end;
         let last = end.saturating_sub(ANSWERING)..end;
         let answers = |node| {
             let running = self.lives.iter().filter(|other| other.overlaps(&last));
-            running.into_iter().all(|other| self.reaches(other.client, node, &last))
+            running.into_iter().all(|other| self.hears(other.client, node, &last))
                 && recovery.lists.iter().all(|list| list.contains(&node))
         };
         (recovery.on_record.iter()).any(|((node, label), &since)| {
@@ -309,10 +325,25 @@ impl<'a> Hindsight<'a> {
 
     /// Whether a node serves, and nothing is wrong with a client's link to it, throughout `span`.
     fn reaches(&self, client: usize, node: usize, span: &Range<Millis>) -> bool {
+        self.reaches_despite(|_| false, client, node, span)
+    }
+
+    /// The same, but the link may be slow, so long as the node answers in time.
+    fn hears(&self, client: usize, node: usize, span: &Range<Millis>) -> bool {
+        self.reaches_despite(|fault| fault.kind == SLIGHT_DELAY, client, node, span)
+    }
+
+    fn reaches_despite(
+        &self,
+        is_harmless: fn(&Fault) -> bool,
+        client: usize,
+        node: usize,
+        span: &Range<Millis>,
+    ) -> bool {
         let is_in_the_way = |fault: &Fault| {
             let is_there = fault.on == Target::Link { client, node }
                 || fault.on == Target::Node(node) && !self.is_wipe(fault);
-            is_there && meet(&lasting(fault), span)
+            is_there && !is_harmless(fault) && meet(&lasting(fault), span)
         };
         let is_down = |wipe: &Wipe| {
             wipe.node == node && wipe.at < span.end && wipe.back.is_none_or(|at| at > span.start)

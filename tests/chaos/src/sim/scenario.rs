@@ -119,6 +119,14 @@ impl Scenario {
             (Premise::Kept, 40) => Self::form_long_queues,
             (Premise::MajorityLoss, 30 | 80) => Self::await_an_absence,
             (Premise::MajorityLoss, 40 | 90) => Self::await_a_straggler,
+            (Premise::MajorityLoss, 15) => Self::await_vanishing_servers,
+            (Premise::MajorityLoss, 25) => Self::await_an_idle_witness,
+            (Premise::MajorityLoss, 35) => Self::await_a_lost_pause,
+            (Premise::MajorityLoss, 45) => Self::await_a_distant_node,
+            (Premise::MajorityLoss, 55) => Self::await_half_of_the_reports,
+            (Premise::MajorityLoss, 65) => Self::await_a_hang,
+            (Premise::MajorityLoss, 75 | 85) => Self::await_closed_seats,
+            (Premise::MajorityLoss, 95) => Self::await_open_seats,
             _ => return None,
         })
     }
@@ -320,6 +328,68 @@ impl Scenario {
 
     fn await_a_straggler(&mut self, dice: &mut Dice) {
         self.await_a_power_cut(Kind::Straggler, dice);
+    }
+
+    fn await_vanishing_servers(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::Vanish, dice);
+        self.node_timeout =
+            pick(dice, &[None, Some(2_000), Some(10_000)]).map(Duration::from_millis);
+    }
+
+    fn await_an_idle_witness(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::IdleWitness, dice);
+        (self.clients, self.node_timeout) = (3, None);
+        self.client_clocks.push(clock(dice, self.premise, 3_600));
+    }
+
+    fn await_a_lost_pause(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::LostPause, dice);
+    }
+
+    fn await_a_distant_node(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::DistantNode, dice);
+        self.have_nodes(&[3, 3, 4, 5], dice);
+        self.node_timeout = None;
+    }
+
+    fn await_half_of_the_reports(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::HalfReported, dice);
+        self.have_nodes(&[2, 4, 4, 6], dice);
+    }
+
+    fn await_a_hang(&mut self, dice: &mut Dice) {
+        self.hold_through(Kind::Hang, dice);
+    }
+
+    fn await_closed_seats(&mut self, dice: &mut Dice) {
+        self.take_turns_through(Kind::ClosedSeats, dice);
+        self.have_nodes(&[1, 3], dice);
+    }
+
+    fn await_open_seats(&mut self, dice: &mut Dice) {
+        self.take_turns_through(Kind::OpenSeats, dice);
+        self.have_nodes(&[2, 4], dice);
+    }
+
+    /// Has most holds outlast a fault of several steps, even if they are not renewed.
+    fn hold_through(&mut self, kind: Kind, dice: &mut Dice) {
+        self.await_a_power_cut(kind, dice);
+        let [ttl, hold] = [12, 20].map(Duration::from_secs);
+        (self.mix.short_ttl, self.mix.long_ttl, self.mix.hold) = (ttl, ttl, hold);
+    }
+
+    /// Has holds short enough for a rollout, and long enough to meet a loss that follows their grant.
+    fn take_turns_through(&mut self, kind: Kind, dice: &mut Dice) {
+        self.await_a_power_cut(kind, dice);
+        let [ttl, hold] = [4_500, 2_000].map(Duration::from_millis);
+        (self.mix.short_ttl, self.mix.long_ttl, self.mix.hold) = (ttl, ttl, hold);
+    }
+
+    /// Gives the first list one of these lengths, and the run servers to spare.
+    fn have_nodes(&mut self, lengths: &[usize], dice: &mut Dice) {
+        self.nodes = pick(dice, lengths);
+        let clocks = self.node_clocks.iter().copied().cycle();
+        self.node_clocks = clocks.take(self.nodes + SPARES).collect();
     }
 
     /// Has the first and the third client take short turns, and leaves the second free to repair.

@@ -74,6 +74,12 @@ impl Stage {
         self.last_granted().is_some()
     }
 
+    pub fn has_granted_since(&self, since: Millis) -> bool {
+        let (events, since) = (self.events.lock(), Duration::from_millis(since));
+        let mut recent = events.iter().rev().take_while(|event| event.at >= since);
+        recent.any(|event| matches!(event.what, What::Granted { .. }))
+    }
+
     /// The client that was last granted a lock.
     pub fn last_granted(&self) -> Option<usize> {
         self.events.lock().iter().rev().find_map(|event| match event.what {

@@ -18,21 +18,46 @@ const REPORT: Step = ("a report", is_report, 2);
 const RECOVERY: [Step; 8] = [
     ("marking out", |words, _| writes_mark(words, "\"out\":"), 4),
     ("an enrolment", |words, _| is_script(words) && mentions(words, ":register"), 6),
-    ("a reclaim", |words, _| lock_script(words, &Reply::Null) && mentions(words, "\"out\":"), 3),
+    ("a reclaim", is_reclaim, 3),
     REPORT,
     ("a look at the register", |words, _| words[0] == b"ZRANGE" && mentions(words, ":register"), 6),
     ("a look at the reports", |words, _| words[0] == b"ZRANGE" && mentions(words, ":reports"), 4),
-    ("an admission", |words, _| writes_mark(words, "\"in\":"), 3),
+    ("an admission", is_admission, 3),
     REPAIR,
 ];
 const RESIZE: [Step; 4] = [
-    ("a resize's mark", |words, _| is_script(words) && mentions(words, "\"resize\":"), 1),
-    ("a resize's mark", |words, _| is_script(words) && mentions(words, "\"resize\":"), 8),
+    ("a resize's mark", marks_a_resize, 1),
+    ("a resize's mark", marks_a_resize, 8),
     ("a look at the roll", |words, _| is_script(words) && words.ends_with(&[b"0", b"999"]), 4),
     RECOVERY[6],
 ];
 
+/// A step of an aimed fault that waits for a command.
+pub struct Trap {
+    wire: Tripwire,
+    /// Strikes if the time has come, and says whether it has.
+    strike: fn(&mut Director, Route) -> bool,
+}
+
 impl Director {
+    /// Calls `strike` after each command that trips `wire`, until it says that it has struck.
+    pub(super) fn set_trap(&mut self, wire: Tripwire, strike: fn(&mut Self, Route) -> bool) {
+        self.stage.network.lock().tripwire = Some((wire, 0));
+        self.trap = Some(Trap { wire, strike });
+    }
+
+    pub fn try_trap(&mut self, route: Route) {
+        if let Some(Trap { wire, strike }) = self.trap.take()
+            && !strike(self, route)
+        {
+            self.set_trap(wire, strike);
+        }
+    }
+
+    pub(super) fn remove_trap(&mut self) {
+        (self.trap, self.stage.network.lock().tripwire) = (None, None);
+    }
+
     pub(super) fn aim_at_round(&mut self) {
         // A replica that misses only this round is the hardest to tell from its master.
         self.let_replicas_catch_up();
@@ -60,6 +85,9 @@ impl Director {
     }
 
     fn aim(&mut self, steps: &[Step]) {
+        if self.trap.is_some() {
+            return;
+        }
         let (name, wire, among_next) = pick(&mut self.dice, steps);
         let to_pass = self.dice.random_range(0..among_next);
         self.stage.network.lock().tripwire = Some((wire, to_pass));
@@ -128,6 +156,18 @@ fn mentions(words: &[&[u8]], text: &str) -> bool {
 /// Whether it replaces a mark with one that has `text` in it.
 fn writes_mark(words: &[&[u8]], text: &str) -> bool {
     is_script(words) && words.len() == 9 && words[2] == b"0" && mentions(&[b"", words[7]], text)
+}
+
+pub(super) fn is_admission(words: &[&[u8]], _: &Reply) -> bool {
+    writes_mark(words, "\"in\":")
+}
+
+pub(super) fn marks_a_resize(words: &[&[u8]], _: &Reply) -> bool {
+    is_script(words) && mentions(words, "\"resize\":")
+}
+
+pub(super) fn is_reclaim(words: &[&[u8]], reply: &Reply) -> bool {
+    lock_script(words, reply) && mentions(words, "\"out\":")
 }
 
 /// A script with a mark and one more argument, which has no reply.

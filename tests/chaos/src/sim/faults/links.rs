@@ -11,7 +11,43 @@ use crate::sim::network::Route;
 use crate::sim::premise::majority;
 use crate::sim::scenario::pick;
 
+/// The name of a delay with which a node still answers in time.
+pub const SLIGHT_DELAY: &str = "slight delay";
+/// The most that such a delay adds to a delivery, under the default node timeout or a longer one.
+pub(super) const DISTANCE: Millis = 200;
+/// The name of the fault of a node that runs, and that nobody can reach.
+pub const UNREACHABLE: &str = "unreachable";
+
+/// Nodes that nobody can reach, each with the id of its fault.
+pub(super) struct Unreachable(Vec<(usize, u64)>);
+
 impl Director {
+    /// Breaks every connection to `nodes`, and refuses new ones. What is on the way is lost.
+    pub(super) fn shut_off(&mut self, nodes: &[usize]) -> Unreachable {
+        self.stage.network.lock().reset(|route| nodes.contains(&route.node), None);
+        let shut_off = |&node: &usize| {
+            self.refuse_connections(node, true);
+            (node, self.begin(UNREACHABLE, Target::Node(node)))
+        };
+        Unreachable(nodes.iter().map(shut_off).collect())
+    }
+
+    pub(super) fn bring_back(&mut self, Unreachable(nodes): Unreachable) {
+        for (node, fault) in nodes {
+            self.refuse_connections(node, false);
+            self.cue(self.now(), Cue::Heal(fault));
+        }
+    }
+
+    fn refuse_connections(&self, node: usize, is_refused: bool) {
+        let links = &mut self.stage.network.lock().links;
+        links.iter_mut().for_each(|of_client| of_client[node].is_refused = is_refused);
+    }
+
+    pub(super) fn cut_from(&mut self, client: usize, nodes: &[usize], until: Millis) {
+        nodes.iter().for_each(|&node| self.cut(Route { client, node }, [true; 2], until));
+    }
+
     /// Holds back what is sent to the node, to the client, or both.
     pub fn cut(&mut self, route: Route, directions: [bool; 2], until: Millis) {
         let Route { client, node } = route;
@@ -24,9 +60,7 @@ impl Director {
     }
 
     pub(super) fn isolate(&mut self, client: usize, until: Millis) {
-        for node in self.clients[client].list.clone() {
-            self.cut(Route { client, node }, [true; 2], until);
-        }
+        self.cut_from(client, &self.clients[client].list.clone(), until);
     }
 
     /// Leaves each client a bare majority of its own. One may be spared, so that repairs go on.
@@ -83,12 +117,24 @@ impl Director {
         }
     }
 
-    fn slow_link(&mut self, Route { client, node }: Route, slowness: Millis, until: Millis) {
+    pub(super) fn slow_link(
+        &mut self,
+        Route { client, node }: Route,
+        slowness: Millis,
+        until: Millis,
+    ) {
         let mut network = self.stage.network.lock();
         let link = &mut network.links[client][node];
         (link.slow_until, link.slowness) = (until, slowness);
         drop(network);
-        self.lasts("delay", Target::Link { client, node }, until);
+        let timeout = self.stage.scenario.node_timeout;
+        let is_slight = slowness <= DISTANCE
+            && timeout.is_none_or(|timeout| u128::from(slowness) * 3 <= timeout.as_millis());
+        self.lasts(
+            if is_slight { SLIGHT_DELAY } else { "delay" },
+            Target::Link { client, node },
+            until,
+        );
     }
 
     /// Breaks the connections on `route`. What was sent may still arrive, at `until`.

@@ -5,10 +5,12 @@
 //! | `links` | the network |
 //! | `nodes` | a server, its data and its clock |
 //! | `power` | most servers or all at once, and a client with them |
+//! | `pauses` | a recovery, so that its leader may not hear of a holder |
 //! | `replicas` | a server, by way of replication |
 //! | `rollouts` | the clients' lists of nodes |
 //! | `resizes` | the number of nodes |
 //! | `splits` | the network, during a resize |
+//! | `remnants` | old seats, which miss the end of a resize and return after a loss |
 //! | `operator` | with the library's own tools: `break_lock`, `forget` and `reset` |
 //! | `ambush` | with the others, right after a chosen command |
 
@@ -16,7 +18,9 @@ mod ambush;
 mod links;
 mod nodes;
 mod operator;
+mod pauses;
 mod power;
+mod remnants;
 mod replicas;
 mod resizes;
 mod rollouts;
@@ -30,6 +34,8 @@ use super::network::Route;
 use super::process::{Stall, Tasks};
 use super::scenario::pick;
 use crate::history::Target;
+pub(super) use ambush::Trap;
+pub(super) use links::{SLIGHT_DELAY, UNREACHABLE};
 pub(super) use nodes::Machine;
 pub(super) use operator::Operator;
 pub(super) use resizes::Resize;
@@ -49,6 +55,22 @@ pub enum Kind {
     Absence,
     /// A majority restarts empty, and the other nodes miss the founding and keep their marks.
     Straggler,
+    /// All servers vanish under a running holder, and new connections reach empty ones.
+    Vanish,
+    /// The same under a stalled holder, whose witness is idle.
+    IdleWitness,
+    /// All nodes restart empty, and nobody can reach them for most of the pause.
+    LostPause,
+    /// A majority restarts empty, and only a distant node knows of a stalled holder.
+    DistantNode,
+    /// All nodes restart empty. A holder reports on half of them, and those restart again.
+    HalfReported,
+    /// All nodes restart empty, and a holder's first lookups or connects hang.
+    Hang,
+    /// Old seats are cut off once a resize has closed them, and return after a loss.
+    ClosedSeats,
+    /// Half of the old seats are cut off just before a resize closes them, and return after a loss.
+    OpenSeats,
     Freeze,
     ScriptFlush,
     FullMemory,
@@ -137,6 +159,14 @@ impl Director {
             Kind::PowerCut => self.cut_power(route),
             Kind::Absence => self.cut_power_behind_a_holder(),
             Kind::Straggler => self.cut_power_to_a_majority(client),
+            Kind::Vanish => self.vanish_under_a_holder(),
+            Kind::IdleWitness => self.vanish_under_a_witness(),
+            Kind::LostPause => self.lose_the_pause(),
+            Kind::DistantNode => self.leave_a_distant_node(),
+            Kind::HalfReported => self.lose_half_with_the_reports(),
+            Kind::Hang => self.hang_a_holder(),
+            Kind::ClosedSeats => self.leave_closed_seats(),
+            Kind::OpenSeats => self.leave_open_seats(),
             Kind::Restart | Kind::RestartFromSnapshot | Kind::Flush => self.wipe(kind, node),
             Kind::Freeze => self.freeze(node, until),
             Kind::ScriptFlush => self.flush_scripts(node),
@@ -194,6 +224,23 @@ impl Director {
         let stops = pick(&mut self.dice, &[Tasks::All, Tasks::All, Tasks::One, Tasks::Callers]);
         let after_polls = self.dice.random_range(0..if stops == Tasks::Callers { 2 } else { 8 });
         self.stall_as(client, Stall { after_polls, until, stops });
+    }
+
+    /// The client that was last granted a lock.
+    fn holder(&self) -> usize {
+        self.stage.last_granted().unwrap_or(0)
+    }
+
+    /// Replaces the process of the client after `holder` with one that knows nothing, and gives
+    /// that client. It starts once nodes that restart now are back.
+    fn fresh_rival(&mut self, holder: usize) -> usize {
+        let rival = (holder + 1) % self.clients.len();
+        self.restart_client(rival, self.now() + self.stage.scenario.longest_outage);
+        rival
+    }
+
+    fn stall_now(&mut self, client: usize, until: Millis) {
+        self.stall_as(client, Stall { after_polls: 0, until, stops: Tasks::All });
     }
 
     fn stall_as(&mut self, client: usize, stall: Stall) {

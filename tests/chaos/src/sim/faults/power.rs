@@ -13,7 +13,7 @@ use crate::sim::premise::majority;
 use crate::sim::process::{Stall, Tasks};
 
 /// A little longer than the pause of a recovery.
-const SILENCE: Millis = 2_600;
+pub(super) const SILENCE: Millis = 2_600;
 
 impl Director {
     pub(super) fn cut_power(&mut self, route: Route) {
@@ -39,12 +39,12 @@ impl Director {
 
     /// Stalls or cuts off whoever was last granted a lock, so that only its witnesses can speak for it.
     pub(super) fn cut_power_behind_a_holder(&mut self) {
-        let (holder, now) = (self.stage.last_granted().unwrap_or(0), self.now());
+        let (holder, now) = (self.holder(), self.now());
         let until = now + SILENCE;
         if self.dice.random() {
             self.isolate(holder, until);
         } else {
-            self.stall_as(holder, Stall { after_polls: 0, until, stops: Tasks::All });
+            self.stall_now(holder, until);
         }
         self.restart_every_node(holder, now);
     }
@@ -54,9 +54,7 @@ impl Director {
         let (nodes, now) = (self.lists.current().to_vec(), self.now());
         let (restarted, frozen) = nodes.split_at(majority(&nodes));
         frozen.iter().for_each(|&node| self.freeze(node, now + 2 * SILENCE));
-        for &node in restarted {
-            self.cue(now, Cue::Strike(Kind::Restart, Route { client, node }));
-        }
+        self.restart_nodes(client, restarted, now);
     }
 
     /// Keeps a client from its next step for a whole recovery. In one, it hears no more from the
@@ -99,8 +97,13 @@ impl Director {
         others.for_each(|other| self.restart_client(other, self.now() + 100));
     }
 
-    fn restart_every_node(&mut self, client: usize, at: Millis) {
-        for node in self.lists.current().to_vec() {
+    pub(super) fn restart_every_node(&mut self, client: usize, at: Millis) {
+        let nodes = self.lists.current().to_vec();
+        self.restart_nodes(client, &nodes, at);
+    }
+
+    pub(super) fn restart_nodes(&mut self, client: usize, nodes: &[usize], at: Millis) {
+        for &node in nodes {
             self.cue(at, Cue::Strike(Kind::Restart, Route { client, node }));
         }
     }

@@ -55,9 +55,13 @@ impl Director {
             if split.is_some() && self.dice.random() { most } else { from.len().div_ceil(2) };
         to.truncate(self.dice.random_range(least..=most));
         to.shuffle(&mut self.dice);
-        if to.len() == from.len() {
-            return;
+        if to.len() != from.len() {
+            self.resize_to(to, split);
         }
+    }
+
+    pub(super) fn resize_to(&mut self, to: Vec<usize>, split: Option<Split>) {
+        let from = self.lists.current().to_vec();
         let (name, grows) = if to.len() > from.len() { ("grow", true) } else { ("shrink", false) };
         self.lasts(name, Target::Client(self.clients.len()), self.now());
         self.lists.plan(Some(to.clone()));
