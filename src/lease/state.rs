@@ -64,8 +64,8 @@ pub(super) struct State {
     /// The upkeep is busy with it, and will plan its next visit.
     pub visiting: bool,
     pub filled_in: bool,
-    /// The nodes may have lost the lease, so they must be asked.
-    pub in_doubt: bool,
+    /// The nodes may have lost the lease, so they must be asked at that moment.
+    pub in_doubt: Option<Moment>,
     /// The nodes that would not take it back in the present recovery.
     pub refused_by: NodeSet,
     pub reported_long: bool,
@@ -90,7 +90,7 @@ impl State {
             slot: None,
             visiting: false,
             filled_in: false,
-            in_doubt: false,
+            in_doubt: None,
             refused_by: NodeSet::default(),
             reported_long: false,
             taker: None,
@@ -114,7 +114,7 @@ impl State {
     /// Parks a lease whose last guard has gone, if the next task can have it.
     pub fn park(&mut self, turn: &Turn, now: Moment) -> bool {
         let as_granted = self.linger_until <= now && self.valid_until <= now + self.ttl;
-        let sound = self.phase == Phase::Held && !self.in_doubt && !self.detaching;
+        let sound = self.phase == Phase::Held && self.in_doubt.is_none() && !self.detaching;
         let parks = self.wanted && now < turn.ends && as_granted && sound;
         if parks {
             // The upkeep then releases it, should the next task never run.
@@ -135,7 +135,6 @@ impl State {
             return Moment::NEVER;
         }
         let fill_in = (!self.filled_in).then(|| self.granted + FILL_IN_AFTER);
-        let doubt = self.in_doubt.then_some(Moment::ORIGIN);
-        [fill_in, doubt, self.renewal()].into_iter().flatten().fold(self.end(), Moment::min)
+        [fill_in, self.in_doubt, self.renewal()].into_iter().flatten().fold(self.end(), Moment::min)
     }
 }

@@ -23,6 +23,8 @@ use crate::time::Moment;
 const ROOM: usize = 2 * Lane::BYTES;
 /// A hold is reported once if it outlasts both ten TTLs and this.
 const LONG_HOLD: Duration = Duration::from_secs(60);
+/// The longest that a client puts off checking its leases after a recovery.
+const LONGEST_DOUBT: Duration = Duration::from_secs(1);
 
 /// A lease that waits for its visit.
 struct Due {
@@ -137,7 +139,7 @@ impl Leases {
             }
             let renewal = state.renewal().filter(|&due| due <= now).map(|_| state.ttl);
             // A renewal that asks for nothing only checks that the nodes have the token.
-            let check = std::mem::take(&mut state.in_doubt).then_some(Duration::ZERO);
+            let check = state.in_doubt.take().map(|_| Duration::ZERO);
             (!std::mem::replace(&mut state.filled_in, true), renewal.or(check))
         };
         if first {
@@ -184,11 +186,13 @@ impl Leases {
             // An operator may have had this client forgotten while it was away.
             self.nodes.refresh_version();
         }
+        // The checks of a crowd would hold up the first locks.
+        let check_at = self.nodes.now() + self.nodes.turn_in_crowd(LONGEST_DOUBT);
         for lease in if refounded { self.list().1 } else { self.live() } {
             if refounded || lease.parts.iter().any(lacking) {
                 let mut state = lease.state.lock();
                 if refounded {
-                    (state.in_doubt, state.refused_by) = (true, NodeSet::default());
+                    (state.in_doubt, state.refused_by) = (Some(check_at), NodeSet::default());
                 } else {
                     state.filled_in = false;
                 }

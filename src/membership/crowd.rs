@@ -26,15 +26,19 @@ impl Nodes {
         self.yield_to_crowd(view, AFTER_TIMEOUT).await;
     }
 
-    /// Waits for a random time that grows with the number of clients, up to `longest`. A change of
-    /// mark ends the wait. A node that only comes or goes does not, since slow ones keep doing so.
-    pub(super) async fn yield_to_crowd(&self, view: &View, longest: Duration) {
+    /// A random time that grows with the number of clients, up to `longest`.
+    pub fn turn_in_crowd(&self, longest: Duration) -> Duration {
         let longest = longest.min(2 * SPACING * self.crowd.load(Ordering::Relaxed));
-        let share = f64::from(self.settings.env.random() as u16) / f64::from(u16::MAX);
+        longest.mul_f64(f64::from(self.settings.env.random() as u16) / f64::from(u16::MAX))
+    }
+
+    /// Waits for such a time. A change of mark ends the wait. A node that only comes or goes does not,
+    /// since slow ones keep doing so.
+    pub(super) async fn yield_to_crowd(&self, view: &View, longest: Duration) {
         let differs = |(old, new): (&Seen, &Seen)| {
             old.sighting.is_some() && new.sighting.is_some() && old.bytes() != new.bytes()
         };
         let marked_anew = self.until(|now| view.nodes.iter().zip(&now.nodes).any(differs));
-        let _ = timeout(longest.mul_f64(share), marked_anew).await;
+        let _ = timeout(self.turn_in_crowd(longest), marked_anew).await;
     }
 }

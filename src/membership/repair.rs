@@ -25,6 +25,8 @@ const REPLAN: Duration = Duration::from_millis(100);
 const RETRY: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(60));
 /// How often a node with rubbish in our keys is looked at again.
 const RESCREEN: Duration = Duration::from_secs(1);
+/// The longest that a client leaves an admission to the one that began it.
+const LONGEST_ADMISSION: Duration = Duration::from_secs(2);
 
 pub(super) type StepResult = Result<(), Problem>;
 
@@ -59,7 +61,7 @@ impl Nodes {
                 Step::MarkOut { node, cause, bid } => {
                     self.mark_out(view, *node, *cause, *bid).await
                 }
-                Step::Admit { nodes, roster } => self.admit(view, nodes, roster).await,
+                Step::Admit { nodes, roster } => self.finish_admitting(view, nodes, roster).await,
                 Step::Repair { node, bid, sources } => {
                     self.repair(view, *node, *bid, *sources).await
                 }
@@ -188,6 +190,16 @@ impl Nodes {
                 Err(problem)
             }
         }
+    }
+
+    /// Admits the rest of a founding's members, unless their leader does so first.
+    async fn finish_admitting(&self, view: &View, nodes: &[usize], roster: &Roster) -> StepResult {
+        self.yield_to_crowd(view, LONGEST_ADMISSION).await;
+        let now = self.view();
+        if nodes.iter().any(|&node| now.mark(node) != view.mark(node)) {
+            return Ok(());
+        }
+        self.admit(view, nodes, roster).await
     }
 
     pub(super) async fn admit(&self, view: &View, nodes: &[usize], roster: &Roster) -> StepResult {

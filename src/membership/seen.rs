@@ -172,6 +172,12 @@ impl Seen {
         self.sighting.as_ref().map_or(0, |sighting| sighting.stamp)
     }
 
+    /// Stays the same only while the node is sure to have what this client has sent it. Unlike the stamp
+    /// it outlasts an admission or a change of roster, which every client sees at once.
+    pub fn life(&self) -> (u64, u64) {
+        (self.sighting.as_ref().map_or(0, |sighting| sighting.steady_since), self.nonce())
+    }
+
     /// The mark exactly as the node has it.
     pub fn bytes(&self) -> &[u8] {
         self.sighting.as_ref().map_or(&[], |sighting| &sighting.mark)

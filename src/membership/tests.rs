@@ -72,6 +72,7 @@ impl Server {
             mark: self.mark.as_ref().map(Mark::to_bytes).unwrap_or_default().into(),
             annex: [b"0 ", &self.annex.to_bytes()[..]].concat().into(),
             stamp: 1,
+            steady_since: 1,
         })
     }
 }

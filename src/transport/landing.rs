@@ -51,8 +51,11 @@ pub(super) struct Landing<'a, T: Traffic> {
     pub aborted: u64,
     /// The node has been silent for too long, and has not yet caught up.
     pub stalled: bool,
-    /// Something has happened that needs a new stamp.
+    /// Something has happened that needs a new stamp: to the watched keys, or to anything else.
+    is_marked_anew: bool,
     changed: bool,
+    /// See [`Sighting::steady_since`].
+    steady_since: u64,
     /// Nothing is delivered or published until the next `INFO` has been answered.
     pub awaits_info: bool,
     /// That must have the settings for memory, since a reset of the statistics hides an eviction only
@@ -78,7 +81,9 @@ impl<'a, T: Traffic> Landing<'a, T> {
             stamp: 0,
             aborted: 0,
             stalled: false,
+            is_marked_anew: false,
             changed: false,
+            steady_since: 0,
             awaits_info: false,
             awaits_limits: false,
             held: VecDeque::new(),
@@ -107,7 +112,7 @@ impl<'a, T: Traffic> Landing<'a, T> {
             // Beside stale facts, a new mark would make the node look as if it had forgotten.
             self.awaits_info |= news.is_some() || flight.batch.is_some() && !covered;
             if let Some(watched) = news {
-                (self.watched, self.changed) = (watched, true);
+                (self.watched, self.is_marked_anew) = (watched, true);
             }
         }
         if flight.info != Info::None {
@@ -154,6 +159,9 @@ impl<'a, T: Traffic> Landing<'a, T> {
         }
         if self.changed {
             self.announce();
+        } else if self.is_marked_anew {
+            self.stamp = self.endpoint.next_stamp();
+            self.publish();
         }
         for held in self.held.drain(..) {
             match held {
@@ -165,12 +173,19 @@ impl<'a, T: Traffic> Landing<'a, T> {
 
     /// Publishes the node under a new stamp, which voids the votes of rounds already begun.
     pub fn announce(&mut self) {
-        (self.stamp, self.changed) = (self.endpoint.next_stamp(), false);
+        self.stamp = self.endpoint.next_stamp();
+        self.steady_since = self.stamp;
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        (self.changed, self.is_marked_anew) = (false, false);
         if !self.stalled {
             let (facts, [mark, annex]) = (self.server.facts.clone(), self.watched.clone());
             let slot = self.endpoint.target.slot().map(|slot| slot.number);
-            let (stamp, aborted) = (self.stamp, self.aborted);
-            self.endpoint.publish(Link::Up(Sighting { facts, mark, annex, stamp, slot, aborted }));
+            let Self { stamp, steady_since, aborted, .. } = *self;
+            let sighting = Sighting { facts, mark, annex, stamp, steady_since, slot, aborted };
+            self.endpoint.publish(Link::Up(sighting));
         }
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct Sighting {
     pub annex: Arc<[u8]>,
     /// Above zero, and never repeats for a node. An answer given under another does not count.
     pub stamp: u64,
+    /// The stamp since which only the mark and the annex have changed.
+    pub steady_since: u64,
     /// Its slot, in a Cluster. One server may have several, and each is a node.
     pub slot: Option<u16>,
     /// How many migrations of that slot this client has seen begin and not move it. One that is

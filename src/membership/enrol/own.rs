@@ -26,7 +26,7 @@ const MARGIN: Duration = Duration::from_secs(5);
 const SLACK: Duration = Duration::from_millis(1_900);
 /// By how much an enrolment must be too long before a running client withdraws it.
 const EXCESS: Duration = Duration::from_secs(30);
-/// For how long a change is published again on each node that gets a new stamp. After that, a witness
+/// For how long a change is published again on each node that begins a new life. After that, a witness
 /// has read it, or is about to.
 const FRESH_NEWS: Duration = Duration::from_secs(1);
 
@@ -156,16 +156,16 @@ impl Nodes {
         }
     }
 
-    /// Enrols on the nodes that have a new stamp in `view`, since they may have lost everything.
+    /// Enrols on the nodes that are in a new life in `view`, since they may have lost everything.
     fn greet(&self, own: &mut Own, view: &View) {
         if own.told.is_some_and(|told| told >= view.version) {
             return;
         }
         own.told = Some(view.version);
-        own.stamps.resize(view.nodes.len(), 0);
+        own.lives.resize(view.nodes.len(), (0, 0));
         let is_new = |&node: &usize| {
-            let stamp = view.nodes[node].stamp();
-            std::mem::replace(&mut own.stamps[node], stamp) != stamp
+            let life = view.nodes[node].life();
+            std::mem::replace(&mut own.lives[node], life) != life
         };
         let new: NodeSet = view.reachable().iter().filter(is_new).collect();
         // A change of mark has every client do this at once, so the witnesses are told only of what

@@ -44,9 +44,9 @@ pub(super) struct Own {
     /// The highest fencing token that this client has had, and the last that it proposed.
     pub fence: u64,
     pub proposed: u64,
-    /// The latest view for which the nodes were told, and the stamp that each then had.
+    /// The latest view for which the nodes were told, and the life that each was then in.
     pub told: Option<u64>,
-    pub stamps: Vec<u64>,
+    pub lives: Vec<(u64, u64)>,
 }
 
 /// This client's copy of the register.
