@@ -286,8 +286,10 @@ impl Scenario {
     /// Has two clients take turns at one lock, whose lease outlasts a recovery by far.
     fn await_a_power_cut(&mut self, kind: Kind, dice: &mut Dice) {
         self.keep_one_fault(kind, 2_500);
+        // A setback of the clocks exceeds a `restart_delay` this short by most of a pause.
+        let shorter = if self.premise == Premise::RestartDelay { 2_400 } else { 4_500 };
         let [ttl, hold, think] =
-            [pick(dice, &[4_500, 9_000]), pick(dice, &[200, 8_000, 8_000]), 400]
+            [pick(dice, &[shorter, 9_000]), pick(dice, &[200, 8_000, 8_000]), 400]
                 .map(Duration::from_millis);
         self.mix = Mix {
             resources: 1,

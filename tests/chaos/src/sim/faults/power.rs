@@ -25,7 +25,9 @@ impl Director {
             2 => self.cut_off_unknown(client, now + SILENCE),
             3 => {
                 // It is back in time, so the pause must last, even if the clocks are set back.
-                self.cut_off_unknown(client, now + 800);
+                // So must a `restart_delay`, under which it may stay away.
+                let is_delayed = !self.stage.scenario.restart_delay.is_zero();
+                self.cut_off_unknown(client, now + if is_delayed { SILENCE } else { 800 });
                 self.cue(now + 300, Cue::AllClocksBack);
             }
             4 => self.lose_the_renewals(client, now),
