@@ -16,6 +16,12 @@ pub(crate) fn blocking_set(nodes: usize) -> usize {
     nodes + 1 - majority(nodes)
 }
 
+/// Whether a token could be on a majority of `nodes`, if it has so many `copies` and nothing is known
+/// of `unknown` others.
+pub(crate) fn could_be_lease(copies: usize, unknown: usize, nodes: usize) -> bool {
+    copies + unknown >= majority(nodes)
+}
+
 /// A set of positions in the client's node list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeSet(u64);

@@ -71,7 +71,7 @@ impl Default for Settings {
             credentials: None,
             #[cfg(feature = "tls")]
             tls: crate::tls::Tls::default(),
-            env: Arc::new(System),
+            env: Arc::new(System::default()),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::holder::Holder;
 use crate::keys::{Entry, Form, Key, Mode, key};
 use crate::lease::{Origin, Ticket, TokenId};
 use crate::membership::{Answers, Copies, Found, Nodes, copies};
-use crate::quorum::{NodeSet, majority};
+use crate::quorum::{NodeSet, could_be_lease, majority};
 
 /// A lease, as the nodes have it.
 #[derive(Clone, Debug)]
@@ -177,7 +177,8 @@ impl<'a> Reading<'a> {
         let forgetful = self.under_repair.iter().filter(|&at| answers[at].is_ok());
         let forgetful: NodeSet = forgetful.collect();
         let mut tokens = copies(column(answers, index));
-        tokens.retain(|_, copies| (copies.on | forgetful).len() + unread >= majority(nodes.len()));
+        tokens
+            .retain(|_, copies| could_be_lease((copies.on | forgetful).len(), unread, nodes.len()));
         let mut leases: Vec<_> =
             tokens.into_iter().filter_map(|(text, copies)| self.lease(text, copies)).collect();
         // A lease that is changing hands has two tokens for a moment.

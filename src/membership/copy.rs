@@ -18,7 +18,7 @@ use super::survey::{Copies, copies};
 use super::view::View;
 use crate::error::Problem;
 use crate::keys::Key;
-use crate::quorum::{NodeSet, blocking_set};
+use crate::quorum::{NodeSet, blocking_set, could_be_lease};
 use crate::time::Moment;
 
 /// How long a client leads a repair after its last page, beyond a few round trips.
@@ -118,11 +118,18 @@ impl Copy<'_> {
             .iter()
             .map(|node| self.read(node, nodes[node].fence(seen[node].stamp())));
         let fence = try_join_all(counters).await?.into_iter().max().unwrap_or(0);
-        try_join_all(
-            self.targets.iter().map(|node| nodes[node].restore(seen[node].bytes(), fence, &[])),
-        )
-        .await?;
+        try_join_all(self.targets.iter().map(|node| self.restore(node, fence, &[]))).await?;
         Ok(())
+    }
+
+    async fn restore(
+        &self,
+        node: usize,
+        fence: u64,
+        writes: &[&Write],
+    ) -> Result<Vec<bool>, Problem> {
+        let made = self.all.nodes[node].restore(self.view.mark(node), fence, writes).await;
+        self.all.written(self.view, node, made)
     }
 
     /// Gives the targets the union of the sources' `set`, and returns it.
@@ -136,8 +143,10 @@ impl Copy<'_> {
             union.entry(member).and_modify(|known| *known = end.max(*known)).or_insert(end);
         }
         let members = Vec::from_iter(union.clone());
-        try_join_all(self.targets.iter().map(|node| self.all.write_set(node, set, &members)))
-            .await?;
+        let writes = self.targets.iter().map(async |node| {
+            self.all.written(self.view, node, self.all.write_set(node, set, &members).await)
+        });
+        try_join_all(writes).await?;
         Ok(union)
     }
 
@@ -247,9 +256,8 @@ impl Copy<'_> {
             .min_by_key(|&node| self.view.nodes[node].nonce())
             .ok_or(Problem::Changed)?;
         let life = LONGEST_LEAD.min(LEAD + 8 * self.all.slowest(self.sources | self.targets));
-        self.all.nodes[first]
-            .lead(self.all.id, self.view.nodes[first].bytes(), life, progress)
-            .await
+        let lead = self.all.nodes[first].lead(self.all.id, self.view.mark(first), life, progress);
+        self.all.written(self.view, first, lead.await)
     }
 
     /// Brings the targets' entries for `keys` in line. A `second_look` only removes.
@@ -263,7 +271,7 @@ impl Copy<'_> {
         for (key, entry, copies) in self.entries(keys, from).await? {
             let count = (copies.on & self.sources).len();
             let keep = self.keep == Keep::Everything
-                || could_be_lease(count, self.sources.len(), self.view);
+                || could_be_lease(count, self.view.size() - self.sources.len(), self.view.size());
             if keep != second_look {
                 writes.push((
                     copies.longest,
@@ -326,7 +334,7 @@ impl Copy<'_> {
         let write = async |node: usize| {
             let due = writes.iter().filter(|(origin, _)| removals || *origin != node);
             for page in Vec::from_iter(due.map(|(_, write)| write)).chunks(WRITES) {
-                let made = self.all.nodes[node].restore(self.view.mark(node), 0, page).await?;
+                let made = self.restore(node, 0, page).await?;
                 // A foreign value is never overwritten. The lease may need this node for its majority,
                 // now or once a shorter copy has expired, so it stays out until one of the two is gone.
                 if self.keep == Keep::PossibleLeases && made.contains(&false) {
@@ -337,9 +345,4 @@ impl Copy<'_> {
         };
         try_join_all(self.targets.iter().map(write)).await.map(drop)
     }
-}
-
-/// Whether a token that `copies` of the `read` nodes have could be on a majority.
-fn could_be_lease(copies: usize, read: usize, view: &View) -> bool {
-    copies + (view.size() - read) >= view.majority()
 }

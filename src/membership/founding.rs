@@ -19,19 +19,20 @@ use super::seen::Standing;
 use super::view::View;
 use crate::error::Problem;
 use crate::settings::PAUSE;
+use crate::transport::BEAT;
 
 /// How long a founding waits for nodes that have not yet answered, beyond a few round trips.
 const STRAGGLERS: Duration = Duration::from_millis(40);
 /// How often the leader of a recovery looks whether it can end.
 const LOOK: Duration = Duration::from_millis(100);
 /// How much of the pause some leader must have spent in touch with the nodes. A pause in which nobody
-/// could reach them gave holders no chance, and one needs about a second to connect once it can.
+/// could reach them gave holders no chance.
 const ATTENDANCE: Duration = Duration::from_millis(1_250);
 /// The most that one look adds to that, beyond its round trips. The nodes may have been away during
 /// a longer gap.
 const LONGEST_GAP: Duration = Duration::from_millis(400);
-/// How long a new leader waits for nodes that it has failed to reach: two more tries.
-const RECONNECTING: Duration = Duration::from_millis(600);
+/// How long a running client may take to connect to a node that can be reached again: two of its tries.
+const RECONNECTING: Duration = BEAT.saturating_mul(2);
 /// The least time for which a leader scans, even if the pause was over before it began.
 const LEAST_SCAN: Duration = Duration::from_millis(500);
 
@@ -92,22 +93,14 @@ impl Nodes {
 
     /// Waits until the pause is over, and every client that may hold a lease has put it back.
     async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> StepResult {
-        let (pause, mut last_look) = (self.pause(view), self.now());
-        // The pause may have ended before this client connected. A node that it has yet to reach may
-        // be the only one that knows of a holder.
-        let contact_ends = match (view.awaits_contact(), view.reachable() == self.all()) {
-            (true, _) => last_look + pause,
-            (false, false) => last_look + pause.min(RECONNECTING),
-            (false, true) => last_look,
-        };
+        let mut last_look = self.now();
         while self.view().version == view.version {
-            let in_touch = self.now().since(last_look).min(LONGEST_GAP + 2 * self.distance());
-            last_look = self.now();
+            let in_touch = self.now().since(std::mem::replace(&mut last_look, self.now()));
             let (ages, attended) =
                 try_join(self.second_look(view), self.attend(view, in_touch)).await?;
             let left = self.pause_left(view, |node| ages.get(&node).copied().unwrap_or_default());
-            let unattended = pause.min(ATTENDANCE).saturating_sub(attended);
-            let left = left.max(unattended).max(contact_ends.since(self.now()));
+            let unattended = self.pause(view).min(ATTENDANCE).saturating_sub(attended);
+            let left = left.max(unattended).max(self.contact_left(view));
             if left.is_zero() && self.find_awaited(view).await?.is_empty() {
                 return Ok(());
             }
@@ -120,9 +113,23 @@ impl Nodes {
     /// Adds `more` to the time for which leaders have been in touch with the nodes, and gives that of a
     /// majority.
     async fn attend(&self, view: &View, more: Duration) -> Result<Duration, Problem> {
-        let totals =
-            view.usable().iter().map(|node| self.nodes[node].attend(view.mark(node), more));
+        let more = more.min(LONGEST_GAP + 2 * self.distance());
+        let totals = view.usable().iter().map(async |node| {
+            self.written(view, node, self.nodes[node].attend(view.mark(node), more).await)
+        });
         Ok(of_majority(view, try_join_all(totals).await?))
+    }
+
+    /// How much longer a majority must answer this client promptly before it may end a pause.
+    ///
+    /// The nodes may have been unreachable until just now, and the holders then need a moment to
+    /// connect. Or the pause ended before this client began, and a node that has yet to give its first
+    /// answer may be the only one that knows of a holder.
+    pub(super) fn contact_left(&self, view: &View) -> Duration {
+        let (pause, now) = (self.pause(view), self.now());
+        let needed = if view.awaits_contact() { pause } else { pause.min(RECONNECTING) };
+        let prompt_for = |node: usize| now.since(self.nodes[node].endpoint.timing().prompt_since);
+        needed.saturating_sub(of_majority(view, view.usable().iter().map(prompt_for).collect()))
     }
 
     fn pause(&self, view: &View) -> Duration {

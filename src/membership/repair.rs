@@ -103,13 +103,23 @@ impl Nodes {
         let old = view.nodes[node].sighting.as_ref().ok_or(Problem::Changed)?;
         let annex = annex.map(|annex| annex.to_bytes()).unwrap_or_default();
         let swapped = self.nodes[node].swap_mark(old, &mark.to_bytes(), &annex).await;
-        if let Err(problem @ (Problem::Reply(_) | Problem::Rubbish(_))) = &swapped
+        self.written(view, node, swapped)?.then_some(()).ok_or(Problem::Changed)
+    }
+
+    /// Passes on what a node answered a write. One that refused it and has no vote is set aside for a
+    /// while, so that the others can go ahead without it.
+    pub(super) fn written<T>(
+        &self,
+        view: &View,
+        node: usize,
+        answer: Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        if let Err(problem @ (Problem::Reply(_) | Problem::Rubbish(_))) = &answer
             && !view.voters().contains(node)
         {
-            // It cannot be written to, so the others must be able to go ahead without it.
             self.nodes[node].endpoint.shun(problem.clone());
         }
-        swapped?.then_some(()).ok_or(Problem::Changed)
+        answer
     }
 
     pub(super) async fn mark_out(

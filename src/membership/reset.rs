@@ -46,13 +46,16 @@ impl Nodes {
         if view.needs_no_reset() {
             return Ok(());
         }
-        if view.reachable() != self.all() && view.may_miss_a_lease() {
+        let is_delayed = view.majority_lost() && !self.settings.restart_delay.is_zero();
+        if view.reachable() != self.all() && (view.may_miss_a_lease() || is_delayed) {
             return Err(view.lacks_nodes());
         }
         if !view.has_other_list() {
-            if view.majority_lost() && !self.settings.restart_delay.is_zero() {
+            if is_delayed {
                 // The reset ends the delay, and the pause with it.
                 sleep(PAUSE).await;
+                self.drain().await;
+                sleep(self.contact_left(&self.view())).await;
                 self.require_no_awaited().await?;
             }
             return Ok(());
@@ -62,6 +65,7 @@ impl Nodes {
     }
 
     /// The other clients that are connected to any node, and whoever has a token or a ticket there.
+    /// If a lease may be on none of the nodes, every enrolled client is taken to have one.
     async fn users(&self, view: &View) -> Result<Vec<Holder>> {
         let rolls = try_join_all(view.reachable().iter().map(|node| self.running_on(node))).await;
         let rolls = rolls.map_err(|_| view.lacks_nodes())?;
@@ -73,6 +77,9 @@ impl Nodes {
                     users.extend(self.names.parse(&text).and_then(|entry| entry.holder()));
                 }
             }
+        }
+        if view.may_miss_a_lease() {
+            users.extend(self.others_enrolled(view).await.map_err(|_| view.lacks_nodes())?);
         }
         Ok(users.into_iter().collect())
     }

@@ -19,6 +19,8 @@ static OWN_KEYS: Script = script!("lua/own_keys.lua");
 
 /// The work of one step, in keys that are only passed over.
 const BUDGET: u64 = 6_000;
+/// From this round trip on a step does twice that work, or the scan would mostly be waiting.
+const DISTANT: Duration = Duration::from_millis(1);
 /// What a script's call for one key adds to that, and what a key that is found adds.
 const CALL: u64 = 1;
 const FOUND: u64 = 12;
@@ -104,23 +106,25 @@ impl<'a> Scan<'a> {
         stamp: Option<u64>,
     ) -> Result<Vec<T>, Problem> {
         let (cursor, calls, found): (u64, u32, Vec<T>) = self.node.call(call, stamp).await?;
-        self.count = next_count(self.count, calls.into(), found.len() as u64);
+        let is_distant = self.node.endpoint.timing().distance >= Some(DISTANT);
+        let budget = if is_distant { 2 * BUDGET } else { BUDGET };
+        self.count = next_count(budget, self.count, calls.into(), found.len() as u64);
         (self.cursor, self.done) = (cursor, cursor == 0);
         Ok(found)
     }
 }
 
 /// How many keys to look at after a step that looked at `count`.
-fn next_count(count: u64, calls: u64, found: u64) -> u64 {
-    (BUDGET * count / (count + CALL * calls + FOUND * found)).max(FIRST)
+fn next_count(budget: u64, count: u64, calls: u64, found: u64) -> u64 {
+    (budget * count / (count + CALL * calls + FOUND * found)).max(FIRST)
 }
 
 #[test]
 fn steps_are_long_where_keys_are_cheap() {
-    let other_prefix = next_count(1000, 0, 0);
-    let lasting = next_count(1000, 1000, 0);
-    let expiring = next_count(1000, 2000, 0);
-    let locks = next_count(1000, 2000, 1000);
+    let other_prefix = next_count(BUDGET, 1000, 0, 0);
+    let lasting = next_count(BUDGET, 1000, 1000, 0);
+    let expiring = next_count(BUDGET, 1000, 2000, 0);
+    let locks = next_count(BUDGET, 1000, 2000, 1000);
     assert!(other_prefix == BUDGET && other_prefix > lasting && lasting > expiring);
     assert!(expiring > locks && locks == FIRST);
 }

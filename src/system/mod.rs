@@ -1,12 +1,12 @@
 //! The real machine, as an [`Environment`].
 
 mod baton;
+mod lookups;
 mod socket;
 mod task;
 
 use std::cell::RefCell;
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -16,10 +16,14 @@ use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 
 use crate::environment::{Environment, Stream};
-use crate::fork::Origin;
+use crate::fork::{Origin, PerProcess};
+use lookups::Lookups;
 use socket::Socket;
 
-pub(crate) struct System;
+#[derive(Default)]
+pub(crate) struct System {
+    lookups: PerProcess<Lookups>,
+}
 
 impl Environment for System {
     #[cfg(unix)]
@@ -56,12 +60,7 @@ impl Environment for System {
     }
 
     fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
-        let ip = |address| match address {
-            SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
-            _ => address.ip().to_string(),
-        };
-        let lookup = tokio::net::lookup_host((host.to_owned(), 0));
-        Box::pin(async move { Ok(lookup.await?.map(ip).collect()) })
+        Box::pin(self.lookups.get_or_init(Lookups::default).resolve(host))
     }
 
     fn connect(&self, address: &ConnectionAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {

@@ -33,7 +33,7 @@ impl Clock {
                 // The client takes zero for "long ago", as it is on a machine that has booted.
                 origin.elapsed() + Duration::from_secs(3600)
             }
-            Self::System => System.now(),
+            Self::System => System::default().now(),
         }
     }
 
@@ -43,7 +43,7 @@ impl Clock {
                 runtime.spawn(task);
                 Ok(runtime.clone())
             }
-            Self::System => System.spawn(task),
+            Self::System => System::default().spawn(task),
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct World {
 impl World {
     pub fn new(clock: Clock) -> Self {
         Self {
-            nodes: HOSTS.map(|_| Server::new(System.random(), clock.clone())),
+            nodes: HOSTS.map(|_| Server::new(System::default().random(), clock.clone())),
             store: Server::for_data(clock.clone()),
             engines: Mutex::default(),
             clock,
@@ -53,7 +53,7 @@ impl Environment for World {
     }
 
     fn random(&self) -> u128 {
-        System.random()
+        System::default().random()
     }
 
     fn connect(&self, address: &ConnectionAddr) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> {

@@ -8,11 +8,11 @@ use redis::ConnectionAddr;
 use tokio::time::{sleep, timeout};
 
 use super::hedge::hedged;
-use super::link::Transport;
+use super::link::{BEAT, Transport};
 use super::target::{Target, unreachable};
 use crate::environment::Stream;
 use crate::error::Problem;
-use crate::settings::{NODE_TIMEOUT, Settings};
+use crate::settings::Settings;
 
 /// How long an address has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ pub(super) async fn open_secure(
     at: &ConnectionAddr,
 ) -> Result<Box<dyn Stream>, Problem> {
     let settings = &transport.settings;
-    let stream = hedged(open(settings, at), NODE_TIMEOUT, || open(settings, at)).await?;
+    let stream = hedged(open(settings, at), BEAT, || open(settings, at)).await?;
     let secure = target.secure(stream, at, settings);
     // A plain port stays silent when it is sent a TLS greeting.
     let silence = |_| Problem::Handshake("no answer".into());

@@ -15,7 +15,7 @@ use super::finding::{Directory, Replicas};
 use super::script::Script;
 use super::target::Target;
 use crate::error::Problem;
-use crate::settings::Settings;
+use crate::settings::{NODE_TIMEOUT, Settings};
 use crate::time::Moment;
 
 /// How long the nodes are watched closely after a sign that the client is in use.
@@ -57,6 +57,8 @@ pub(crate) struct Timing {
     pub latency: Option<Duration>,
     /// The shortest of them all, which no stall has lengthened.
     pub distance: Option<Duration>,
+    /// When the node was connected, or last gave a reply so late that it may have been away.
+    pub prompt_since: Moment,
     /// Microseconds from the client's clock to the node's wall clock.
     pub offset: Option<i64>,
 }
@@ -247,6 +249,15 @@ impl Endpoint {
         self.transport.version.fetch_add(1, Ordering::SeqCst);
         drop(all);
         self.transport.changed.notify_waiters();
+    }
+
+    /// Notes a reply that took `round_trip`, or with `None` the node's return.
+    pub(super) fn note_reply(&self, now: Moment, round_trip: Option<Duration>) {
+        let timing = &mut *self.timing.lock();
+        let late = NODE_TIMEOUT + timing.distance.unwrap_or_default();
+        if round_trip.is_none_or(|round_trip| round_trip > late) {
+            timing.prompt_since = now;
+        }
     }
 
     /// Learns the latency and the clock offset from the reply to a `TIME` that left at `sent`.

@@ -79,6 +79,7 @@ impl<'a, T: Traffic> Session<'a, T> {
     ) -> Self {
         let Greeted { connection, server, watched, sent, renew_at } = greeted;
         endpoint.run.lock().clone_from(&server.facts.run);
+        endpoint.note_reply(endpoint.transport.settings.now(), None);
         let mut landing = Landing::new(endpoint, traffic, server, watched, sent);
         landing.aborted = aborted;
         let timeout = endpoint.transport.settings.node_timeout;
@@ -309,6 +310,7 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.heartbeats.heard(now, flight.shape.checked);
             self.woke.take_if(|woke| flight.sent >= *woke);
             self.pacing.landed(flight.shape.size, now.since(flight.sent));
+            self.endpoint.note_reply(now, Some(now.since(flight.sent)));
         }
         self.flights.pop_front();
         Ok(())
@@ -326,6 +328,7 @@ impl<'a, T: Traffic> Session<'a, T> {
         self.connection.decoder.renew_allowance();
         if self.landing.stalled && self.flights.is_empty() {
             self.landing.stalled = false;
+            self.endpoint.note_reply(self.now(), None);
             self.traffic.resend();
             self.landing.announce();
         }

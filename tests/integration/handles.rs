@@ -443,3 +443,22 @@ fn the_blocking_api_passes_locks_and_permits() {
     assert_eq!(redlock.semaphore("b", 1).resume(&permit, HOUR).wait().unwrap().slot(), 0);
     assert_lost(redlock.resume(&lock, HOUR).wait(), Loss::Resumed);
 }
+
+#[tokio::test]
+async fn a_lease_that_is_put_back_in_a_resize_leaves_its_handles_token_and_no_other() {
+    let (nodes, spare) = (founded(1).await, Nodes::start(1));
+    let redlock = Redlock::new([nodes.urls(), spare.urls()].concat()).unwrap();
+    let guard = ok(redlock.lock_all(["passing", "stale"], HOUR)).await;
+    // Such a token has the lease's time, after a first digit of its own.
+    let own = value(&nodes[0], "passing").unwrap().replace(":x:A", ":x:D");
+    let other = format!("rlk1:0:x:D{:031}:1@a/", 0);
+    on_all(&nodes, &["SET", "passing", &own, "KEEPTTL"]);
+    on_all(&nodes, &["SET", "stale", &other, "KEEPTTL"]);
+    // Other keys make the resize last until the holder has put its lease back.
+    fill(&nodes[0], 50_000);
+    ok(redlock.resize()).await;
+    ok(guard.fencing_token()).await;
+    ok(guard.release()).await;
+    refused(redlock.try_lock("passing", HOUR)).await;
+    let _free = ok(redlock.try_lock("stale", HOUR)).await;
+}

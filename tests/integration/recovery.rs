@@ -220,6 +220,28 @@ async fn a_pause_in_which_nobody_reached_the_nodes_does_not_count() {
     ok(guard.release()).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_refuses_writes_does_not_hold_up_a_recovery() {
+    let case = async |is_marked_first: bool| {
+        let (nodes, redlock) = deployment(3).await;
+        let guard = ok(redlock.lock("r", HOUR)).await;
+        ok(guard.fencing_token()).await;
+        nodes.iter().for_each(Server::kill);
+        nodes[2].restart();
+        if !is_marked_first {
+            on_all(&nodes[2..], &["CONFIG", "SET", "min-replicas-to-write", "1"]);
+        }
+        nodes[..2].iter().for_each(Server::restart);
+        if is_marked_first {
+            until_everywhere(&nodes, MARK).await;
+            on_all(&nodes[2..], &["CONFIG", "SET", "min-replicas-to-write", "1"]);
+        }
+        let _free = ok(redlock.lock("free", HOUR)).await;
+        ok(guard.release()).await;
+    };
+    tokio::join!(case(false), case(true));
+}
+
 #[tokio::test]
 async fn a_holder_replaces_what_an_old_snapshot_has_on_its_key() {
     let (nodes, holder) = deployment(1).await;

@@ -1,6 +1,7 @@
 //! What `reset` refuses to do.
 
 use redlock::{Error, Redlock};
+use redlock_harness::Nodes;
 
 use crate::support::*;
 
@@ -42,4 +43,26 @@ async fn reset_does_not_end_a_restart_delay_while_a_known_holder_is_silent() {
     restart_together(&nodes[..2]);
     let operator = Redlock::builder().restart_delay(HOUR).build(nodes.urls()).unwrap();
     assert_mentions(&assert_error!(operator.reset().await, Error::NoQuorum { .. }), &["forget"]);
+}
+
+#[tokio::test]
+async fn reset_does_not_end_a_restart_delay_while_the_one_node_with_data_is_away() {
+    let nodes = founded(3).await;
+    nodes[2].kill();
+    restart_together(&nodes[..2]);
+    let operator = Redlock::builder().restart_delay(HOUR).build(nodes.urls()).unwrap();
+    assert_error!(operator.reset().await, Error::NoQuorum { .. });
+}
+
+#[tokio::test]
+async fn reset_names_a_holder_of_which_the_nodes_that_stay_have_only_the_enrolment() {
+    let (nodes, new) = (founded(3).await, Nodes::start(2));
+    let (holder, links) = linked(&nodes).await;
+    let _guard = ok(holder.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    links.sever();
+    until_no_clients(&nodes).await;
+    on_all(&nodes, &["DEL", "r"]);
+    let operator = Redlock::new([new.urls(), vec![nodes[2].url()]].concat()).unwrap();
+    assert_error!(operator.reset().await, Error::WouldStrand { .. });
 }

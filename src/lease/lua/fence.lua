@@ -3,11 +3,12 @@
 -- KEYS: the locks. ARGV for each: token, the number, this node's seat, and the modulus or 0 to store.
 -- Reply for each: the number as a string, 0 if the key lacks the token, or -1 if it was broken.
 
--- Repair can leave several tokens on a key. A waiter's reservation beside one is no rival.
+-- Repair can leave several tokens on a key. A reservation or a handle's token draws no number, and is no rival.
 local function has_rival(lock, token)
   if not lock.set or parse(token) ~= 'x' then return false end
   for _, entry in ipairs(call('ZRANGE', lock.set, '0', '-1')) do
-    if entry ~= token and select(2, parse(entry)) ~= '?' then return true end
+    local draws = select(2, parse(entry)) ~= '?' and string.sub(id_of(entry) or '', 1, 1) ~= 'D'
+    if entry ~= token and draws then return true end
   end
 end
 

@@ -38,6 +38,18 @@ impl Nodes {
         Ok(register.awaited(self.now(), &reports, view.majority()))
     }
 
+    /// The other clients that any node or this client's copy has an enrolment of.
+    pub(in crate::membership) async fn others_enrolled(
+        &self,
+        view: &View,
+    ) -> Result<Vec<Holder>, Problem> {
+        let read = |node| self.read_set(node, Set::Register, self.clock_of(node));
+        self.remember(try_join_all(view.reachable().iter().map(read)).await?.concat());
+        let all = self.enrolments.witness.lock().register.enrolled(self.now());
+        let others = all.iter().filter(|client| client.version.client != self.id);
+        Ok(others.map(|client| Holder::parse(&client.holder).unwrap_or_default()).collect())
+    }
+
     async fn reports(&self, view: &View, node: usize) -> Result<Settled, Problem> {
         let (seen, mut reports) = (&view.nodes[node], Vec::<String>::new());
         loop {

@@ -137,7 +137,7 @@ impl Register {
     }
 
     /// The clients whose enrolment stands at `now`.
-    fn enrolled(&self, now: Moment) -> Vec<Enrolled> {
+    pub fn enrolled(&self, now: Moment) -> Vec<Enrolled> {
         let (withdrawn, mut clients) = (self.withdrawn(), BTreeMap::<u64, Enrolled>::new());
         for (record, &until) in self.0.iter().filter(|(_, until)| **until > now) {
             let Some((version, Some(holder))) = Version::parse(record) else { continue };

@@ -177,8 +177,11 @@ impl Directory {
     /// Asks until that fails or the server is dismissed. If the server is silent, it may have vanished
     /// and been replaced, so the question is also put over a new connection.
     async fn converse(&self, address: &ConnectionAddr) -> Result<(), Problem> {
+        let began = self.now();
         let connection =
             &mut hedged(self.open(address), NODE_TIMEOUT, || self.open(address)).await?;
+        // A distant server is no silent one. Connecting has taken two round trips or more.
+        let overdue = BEAT.max(self.now().since(began).min(NODE_TIMEOUT + BEAT));
         let mut known: Option<(Vec<Named>, Arc<Peers>, Moment)> = None;
         loop {
             let asked = self.now();
@@ -187,7 +190,7 @@ impl Directory {
                 let mut connection = self.open(address).await?;
                 Ok((self.ask(&mut connection, address).await?, Some(connection)))
             };
-            let (named, new) = self.patiently(hedged(as_before, BEAT, anew)).await?;
+            let (named, new) = self.patiently(hedged(as_before, overdue, anew)).await?;
             if let Some(new) = new {
                 (*connection, known) = (new, None);
             }
