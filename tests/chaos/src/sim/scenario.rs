@@ -116,6 +116,7 @@ impl Scenario {
         Some(match (self.premise, self.seed % 100) {
             (Premise::Kept, 20 | 45 | 70 | 95) if can_pivot => Self::await_held_up_rounds,
             (Premise::Kept, 30) => Self::await_late_grants,
+            (Premise::Kept, 60) => Self::retry_used_handles,
             (Premise::Kept, 40) => Self::form_long_queues,
             (Premise::MajorityLoss, 30 | 80) => Self::await_an_absence,
             (Premise::MajorityLoss, 40 | 90) => Self::await_a_straggler,
@@ -182,6 +183,7 @@ impl Scenario {
             hold: Duration::from_millis(if crowded || hot { 4 } else { hold }),
             think: Duration::from_millis(think),
             lingering: if crowded || hot { 0.01 } else { pick(dice, &[0.01, 0.05, 0.2]) },
+            retries_handles: false,
         };
         Self {
             seed,
@@ -291,15 +293,7 @@ impl Scenario {
         let [ttl, hold, think] =
             [pick(dice, &[shorter, 9_000]), pick(dice, &[200, 8_000, 8_000]), 400]
                 .map(Duration::from_millis);
-        self.mix = Mix {
-            resources: 1,
-            alike: 1.0,
-            short_ttl: ttl,
-            long_ttl: ttl,
-            hold,
-            think,
-            lingering: 0.0,
-        };
+        self.mix = one_name(ttl, hold, think);
         (self.clients, self.longest_outage) = (2, 100);
         if self.premise == Premise::RestartDelay {
             self.restart_delay = ttl;
@@ -310,15 +304,7 @@ impl Scenario {
     fn await_a_pivot(&mut self, dice: &mut Dice) {
         self.keep_one_fault(Kind::Pivot, 200);
         let [ttl, hold, think] = [1_000, 300, 20].map(Duration::from_millis);
-        self.mix = Mix {
-            resources: 1,
-            alike: 0.0,
-            short_ttl: ttl,
-            long_ttl: ttl,
-            hold,
-            think,
-            lingering: 0.0,
-        };
+        self.mix = Mix { alike: 0.0, ..one_name(ttl, hold, think) };
         (self.replicated, self.longest_outage, self.workers) = (true, 20, pick(dice, &[1, 3]));
     }
 
@@ -417,18 +403,19 @@ impl Scenario {
         (self.storm, self.longest_fault, self.calm) = (200, 100, 3_000);
     }
 
+    /// Has tasks try used handles, while nodes that missed their release serve for repairs.
+    fn retry_used_handles(&mut self, dice: &mut Dice) {
+        self.keep_one_fault(Kind::Flush, 100);
+        self.have_nodes(&[3], dice);
+        self.want_one_name(4_000, 10);
+        (self.mix.retries_handles, self.standing_partition) = (true, true);
+        (self.storm, self.fault_gap) = (3_000, 200);
+    }
+
     /// Has each team want one lock and one semaphore, on like terms.
     fn want_one_name(&mut self, ttl: Millis, hold: Millis) {
         let [ttl, hold] = [ttl, hold].map(Duration::from_millis);
-        self.mix = Mix {
-            resources: 1,
-            alike: 1.0,
-            short_ttl: ttl,
-            long_ttl: ttl,
-            hold,
-            think: hold,
-            lingering: 0.0,
-        };
+        self.mix = one_name(ttl, hold, hold);
     }
 
     /// Leaves one fault, which strikes `at` that time. One task a client can show two holders.
@@ -456,6 +443,20 @@ impl Scenario {
     /// Whether the nodes show the same time, on which the order of waiters depends.
     pub fn nodes_agree_on_time(&self) -> bool {
         self.node_clocks.iter().all(|clock| clock.origin.as_secs() == TODAY)
+    }
+}
+
+/// Requests for one name, on like terms.
+fn one_name(ttl: Duration, hold: Duration, think: Duration) -> Mix {
+    Mix {
+        resources: 1,
+        alike: 1.0,
+        short_ttl: ttl,
+        long_ttl: ttl,
+        hold,
+        think,
+        lingering: 0.0,
+        retries_handles: false,
     }
 }
 

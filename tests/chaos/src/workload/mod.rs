@@ -91,6 +91,8 @@ pub struct Mix {
     pub think: Duration,
     /// The share of holds that go on for up to two short TTLs, to be renewed or to expire.
     pub lingering: f64,
+    /// Whether tasks mostly try the latest handle, though it has been used.
+    pub retries_handles: bool,
 }
 
 /// The name by which `team` knows a resource.

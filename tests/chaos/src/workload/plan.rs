@@ -110,7 +110,7 @@ impl Plan {
             drops: rng.random_bool(0.3),
             detach: sometimes(rng, 0.05, short / 2).map(|extra| short / 2 + extra),
             abandons: rng.random_bool(0.05),
-            resumes_any: rng.random_bool(0.05),
+            resumes_any: rng.random_bool(if mix.retries_handles { 0.8 } else { 0.05 }),
             think: up_to(rng, mix.think),
         }
     }
