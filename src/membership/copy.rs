@@ -10,10 +10,8 @@ use tokio::sync::{Mutex as AsyncMutex, mpsc};
 
 use super::calls::{Found, Lead, READ_PAGE, Write};
 use super::enrol::Set;
-use super::mark::Cause;
 use super::nodes::Nodes;
 use super::scan::Scan;
-use super::seen::Standing;
 use super::survey::{Copies, copies};
 use super::view::View;
 use crate::error::Problem;
@@ -128,8 +126,8 @@ impl Copy<'_> {
         fence: u64,
         writes: &[&Write],
     ) -> Result<Vec<bool>, Problem> {
-        let made = self.all.nodes[node].restore(self.view.mark(node), fence, writes).await;
-        self.all.written(self.view, node, made)
+        let made = self.all.nodes[node].restore(self.view.mark(node), fence, writes);
+        self.all.written(self.view, node, made).await
     }
 
     /// Gives the targets the union of the sources' `set`, and returns it.
@@ -144,7 +142,7 @@ impl Copy<'_> {
         }
         let members = Vec::from_iter(union.clone());
         let writes = self.targets.iter().map(async |node| {
-            self.all.written(self.view, node, self.all.write_set(node, set, &members).await)
+            self.all.written(self.view, node, self.all.write_set(node, set, &members)).await
         });
         try_join_all(writes).await?;
         Ok(union)
@@ -170,8 +168,7 @@ impl Copy<'_> {
             let alone = order.len() == 1;
             // A slot whose migration was aborted has lost its mark, but may still have locks.
             let is_slot = |node: usize| !self.all.nodes[node].hash_tag().is_empty();
-            let is_empty = |node: usize| seen[node].standing == Standing::Out(Cause::Empty);
-            order.retain(|&node| !alone && (is_slot(node) || !is_empty(node)));
+            order.retain(|&node| !alone && (is_slot(node) || !seen[node].is_empty()));
             return order;
         }
         let work_left = |&node: &usize| {
@@ -257,7 +254,7 @@ impl Copy<'_> {
             .ok_or(Problem::Changed)?;
         let life = LONGEST_LEAD.min(LEAD + 8 * self.all.slowest(self.sources | self.targets));
         let lead = self.all.nodes[first].lead(self.all.id, self.view.mark(first), life, progress);
-        self.all.written(self.view, first, lead.await)
+        self.all.written(self.view, first, lead).await
     }
 
     /// Brings the targets' entries for `keys` in line. A `second_look` only removes.

@@ -15,7 +15,7 @@ use super::mark::Cause;
 use super::nodes::Nodes;
 use super::plan::{DEFERENCE, cause_for_founding, founding, of_majority, pause_left};
 use super::repair::StepResult;
-use super::seen::Standing;
+use super::seen::Seen;
 use super::view::View;
 use crate::error::Problem;
 use crate::settings::PAUSE;
@@ -94,6 +94,8 @@ impl Nodes {
     /// Waits until the pause is over, and every client that may hold a lease has put it back.
     async fn await_holders(&self, view: &View, copy: &Copy<'_>) -> StepResult {
         let mut last_look = self.now();
+        // A node that knows of a holder may be away again by the end of the pause.
+        self.recall(view.reachable() - view.select(Seen::is_empty)).await?;
         while self.view().version == view.version {
             let in_touch = self.now().since(std::mem::replace(&mut last_look, self.now()));
             let (ages, attended) =
@@ -115,7 +117,7 @@ impl Nodes {
     async fn attend(&self, view: &View, more: Duration) -> Result<Duration, Problem> {
         let more = more.min(LONGEST_GAP + 2 * self.distance());
         let totals = view.usable().iter().map(async |node| {
-            self.written(view, node, self.nodes[node].attend(view.mark(node), more).await)
+            self.written(view, node, self.nodes[node].attend(view.mark(node), more)).await
         });
         Ok(of_majority(view, try_join_all(totals).await?))
     }
@@ -133,7 +135,7 @@ impl Nodes {
     }
 
     fn pause(&self, view: &View) -> Duration {
-        let empty = view.select(|seen| seen.standing == Standing::Out(Cause::Empty));
+        let empty = view.select(Seen::is_empty);
         let new = self.settings.assume_new && !view.established && empty == view.answering();
         let pause = if new { Duration::ZERO } else { PAUSE };
         if view.has_guess { pause + DEFERENCE } else { pause }

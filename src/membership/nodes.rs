@@ -14,7 +14,7 @@ use super::enrol::Enrolments;
 use super::view::View;
 use crate::error::{Error, NodeProblem, Problem, Result};
 use crate::keys::Names;
-use crate::quorum::NodeSet;
+use crate::quorum::{NodeSet, blocking_set};
 use crate::round::{Call, Command, Fanout, Pass, Retry, Round};
 use crate::settings::{BRIEFLY, PAUSE, Settings};
 use crate::time::Moment;
@@ -239,10 +239,12 @@ impl Nodes {
         self.nodes[node].call(call, Some(view.stamp(node))).await
     }
 
-    /// Whether each of `nodes` that answers is still as in `view`.
+    /// Whether `nodes` are still as in `view`: each that answers is, and those meet every majority.
     pub async fn are_unchanged(&self, view: &View, nodes: NodeSet) -> bool {
         let looks = nodes.iter().map(|node| self.nodes[node].sync(Some(view.stamp(node))));
-        !join_all(looks).await.contains(&Err(Problem::Changed))
+        let looks = join_all(looks).await;
+        !looks.contains(&Err(Problem::Changed))
+            && looks.iter().flatten().count() >= blocking_set(view.size())
     }
 
     /// Puts `command` to `nodes` with no back-pressure. Only the voters among them count.

@@ -102,21 +102,24 @@ impl Nodes {
     ) -> StepResult {
         let old = view.nodes[node].sighting.as_ref().ok_or(Problem::Changed)?;
         let annex = annex.map(|annex| annex.to_bytes()).unwrap_or_default();
-        let swapped = self.nodes[node].swap_mark(old, &mark.to_bytes(), &annex).await;
-        self.written(view, node, swapped)?.then_some(()).ok_or(Problem::Changed)
+        let mark = mark.to_bytes();
+        let swap = self.nodes[node].swap_mark(old, &mark, &annex);
+        self.written(view, node, swap).await?.then_some(()).ok_or(Problem::Changed)
     }
 
-    /// Passes on what a node answered a write. One that refused it and has no vote is set aside for a
-    /// while, so that the others can go ahead without it.
-    pub(super) fn written<T>(
+    /// Awaits a write to `node`. One that refuses it, and is not part of a working majority, is set aside
+    /// for a while so that the others can go ahead. It may be the only one that knows of a holder.
+    pub(super) async fn written<T>(
         &self,
         view: &View,
         node: usize,
-        answer: Result<T, Problem>,
+        write: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
+        let answer = write.await;
         if let Err(problem @ (Problem::Reply(_) | Problem::Rubbish(_))) = &answer
-            && !view.voters().contains(node)
+            && !(view.has_majority() && view.voters().contains(node))
         {
+            let _ = self.recall(NodeSet::only(node)).await;
             self.nodes[node].endpoint.shun(problem.clone());
         }
         answer
@@ -204,7 +207,10 @@ impl Nodes {
 
     /// Admits the rest of a founding's members, unless their leader does so first.
     async fn finish_admitting(&self, view: &View, nodes: &[usize], roster: &Roster) -> StepResult {
-        self.yield_to_crowd(view, LONGEST_ADMISSION).await;
+        // Waiting must not cost a lease its renewal.
+        if view.can_keep() {
+            self.yield_to_crowd(view, LONGEST_ADMISSION).await;
+        }
         let now = self.view();
         if nodes.iter().any(|&node| now.mark(node) != view.mark(node)) {
             return Ok(());

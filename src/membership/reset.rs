@@ -42,26 +42,36 @@ impl Nodes {
     /// because a listed node is away, or would end a recovery that waits for a holder.
     pub async fn refuse_to_strand(&self) -> Result<()> {
         self.first_contact().await;
+        let is_delayed = self.view().majority_lost() && !self.settings.restart_delay.is_zero();
+        if is_delayed {
+            self.sit_out_pause().await?;
+        }
         let view = self.view();
         if view.needs_no_reset() {
             return Ok(());
         }
-        let is_delayed = view.majority_lost() && !self.settings.restart_delay.is_zero();
         if view.reachable() != self.all() && (view.may_miss_a_lease() || is_delayed) {
             return Err(view.lacks_nodes());
         }
         if !view.has_other_list() {
-            if is_delayed {
-                // The reset ends the delay, and the pause with it.
-                sleep(PAUSE).await;
-                self.drain().await;
-                sleep(self.contact_left(&self.view())).await;
-                self.require_no_awaited().await?;
-            }
-            return Ok(());
+            return if is_delayed { self.require_no_awaited().await } else { Ok(()) };
         }
         let holders = self.users(&view).await?;
         if holders.is_empty() { Ok(()) } else { Err(Error::WouldStrand { holders }) }
+    }
+
+    /// Gives running holders their time to enrol. A reset ends `restart_delay`, and the pause with it.
+    async fn sit_out_pause(&self) -> Result<()> {
+        sleep(PAUSE).await;
+        let mut retry = self.retry(self.outage_deadline());
+        loop {
+            self.drain().await;
+            let view = self.view();
+            if self.contact_left(&view).is_zero() {
+                return Ok(());
+            }
+            retry.after(view.lacks_nodes()).await?;
+        }
     }
 
     /// The other clients that are connected to any node, and whoever has a token or a ticket there.
@@ -78,7 +88,7 @@ impl Nodes {
                 }
             }
         }
-        if view.may_miss_a_lease() {
+        if view.may_miss_a_lease() || view.majority_lost() {
             users.extend(self.others_enrolled(view).await.map_err(|_| view.lacks_nodes())?);
         }
         Ok(users.into_iter().collect())

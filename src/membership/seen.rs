@@ -197,6 +197,11 @@ impl Seen {
         }
     }
 
+    /// Whether it is out because it was new or had lost everything.
+    pub fn is_empty(&self) -> bool {
+        self.standing == Standing::Out(Cause::Empty)
+    }
+
     /// The node's roster, if it is in and has not forgotten.
     pub fn roster(&self) -> Option<&Roster> {
         self.mark.as_ref().filter(|_| self.is_in())?.roster()

@@ -1,5 +1,5 @@
-//! Looking names up. A lookup takes a thread, and goes on after its caller has given up. So only a few
-//! run for one name, or a resolver that hangs would use up the threads that other names need.
+//! Looking names up. A lookup takes a thread, and goes on after its caller has given up. So only so
+//! many run for one name, or a resolver that hangs would use up the threads that other names need.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-const AT_ONCE: usize = 8;
+/// Enough to go on trying four times a second until a resolver has given up on the first.
+const AT_ONCE: usize = 48;
 
 #[derive(Default)]
 pub(super) struct Lookups(Mutex<HashMap<String, Arc<Semaphore>>>);

@@ -15,7 +15,7 @@ use super::finding::{Directory, Replicas};
 use super::script::Script;
 use super::target::Target;
 use crate::error::Problem;
-use crate::settings::{NODE_TIMEOUT, Settings};
+use crate::settings::Settings;
 use crate::time::Moment;
 
 /// How long the nodes are watched closely after a sign that the client is in use.
@@ -251,13 +251,9 @@ impl Endpoint {
         self.transport.changed.notify_waiters();
     }
 
-    /// Notes a reply that took `round_trip`, or with `None` the node's return.
-    pub(super) fn note_reply(&self, now: Moment, round_trip: Option<Duration>) {
-        let timing = &mut *self.timing.lock();
-        let late = NODE_TIMEOUT + timing.distance.unwrap_or_default();
-        if round_trip.is_none_or(|round_trip| round_trip > late) {
-            timing.prompt_since = now;
-        }
+    /// Notes that the node answers, and may not have until `now`.
+    pub(super) fn note_return(&self, now: Moment) {
+        self.timing.lock().prompt_since = now;
     }
 
     /// Learns the latency and the clock offset from the reply to a `TIME` that left at `sent`.

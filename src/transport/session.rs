@@ -25,6 +25,7 @@ use super::pacing::{Pace, Pacing};
 use super::target::unreachable;
 use super::traffic::{Shape, Traffic};
 use crate::error::Problem;
+use crate::settings::NODE_TIMEOUT;
 use crate::time::Moment;
 
 /// After this many node timeouts of silence the connection is given up. Until then clean-ups still
@@ -79,7 +80,7 @@ impl<'a, T: Traffic> Session<'a, T> {
     ) -> Self {
         let Greeted { connection, server, watched, sent, renew_at } = greeted;
         endpoint.run.lock().clone_from(&server.facts.run);
-        endpoint.note_reply(endpoint.transport.settings.now(), None);
+        endpoint.note_return(endpoint.transport.settings.now());
         let mut landing = Landing::new(endpoint, traffic, server, watched, sent);
         landing.aborted = aborted;
         let timeout = endpoint.transport.settings.node_timeout;
@@ -309,8 +310,11 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.landing.land(flight, std::mem::take(&mut self.replies), now)?;
             self.heartbeats.heard(now, flight.shape.checked);
             self.woke.take_if(|woke| flight.sent >= *woke);
-            self.pacing.landed(flight.shape.size, now.since(flight.sent));
-            self.endpoint.note_reply(now, Some(now.since(flight.sent)));
+            let round_trip = now.since(flight.sent);
+            if round_trip > self.pacing.last_round_trip + NODE_TIMEOUT {
+                self.endpoint.note_return(now);
+            }
+            self.pacing.landed(flight.shape.size, round_trip);
         }
         self.flights.pop_front();
         Ok(())
@@ -328,7 +332,7 @@ impl<'a, T: Traffic> Session<'a, T> {
         self.connection.decoder.renew_allowance();
         if self.landing.stalled && self.flights.is_empty() {
             self.landing.stalled = false;
-            self.endpoint.note_reply(self.now(), None);
+            self.endpoint.note_return(self.now());
             self.traffic.resend();
             self.landing.announce();
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::gate::{Entry, Gate};
@@ -143,8 +143,9 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    fn crowded(&self, id: u64) -> &AtomicU64 {
-        &self.crowded[id as usize % self.crowded.len()]
+    /// The hash has no key, so that a simulated run repeats.
+    fn crowded(&self, keys: &[Key]) -> &AtomicU64 {
+        &self.crowded[FxBuildHasher.hash_one(keys) as usize % self.crowded.len()]
     }
 
     /// Lets the line for `keys`, if there is one, have `lease` once its guard goes. A line is locked
@@ -171,7 +172,7 @@ impl Lines {
             hash_map::Entry::Occupied(line) => line.into_mut().get().join(mode),
             hash_map::Entry::Vacant(none) => {
                 none.insert(LazyLine { first: mode, line: None });
-                (0, self.crowded(id).load(Ordering::Relaxed) != id)
+                (0, self.crowded(keys).load(Ordering::Relaxed) != id)
             }
         };
         let (granted, inherited, entry, bequest) = Default::default();
@@ -239,8 +240,8 @@ impl Place<'_> {
     }
 
     /// Notes whether its grant came after a wait behind other clients.
-    pub(super) fn set_crowded(&self, is_crowded: bool) {
-        self.lines.crowded(self.id).store(if is_crowded { self.id } else { 0 }, Ordering::Relaxed);
+    pub(super) fn set_crowded(&self, keys: &[Key], is_crowded: bool) {
+        self.lines.crowded(keys).store(if is_crowded { self.id } else { 0 }, Ordering::Relaxed);
     }
 
     /// How many tasks are in the line.

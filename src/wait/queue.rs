@@ -87,7 +87,7 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             match setback {
                 None => {
                     if let [Some(ticket)] = &self.claims.tickets[..] {
-                        self.place.set_crowded(ticket.ahead() > 0);
+                        self.place.set_crowded(&self.request.keys, ticket.ahead() > 0);
                     }
                     self.claims.used();
                     return Ok(tokens);

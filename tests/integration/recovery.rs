@@ -242,6 +242,22 @@ async fn a_node_that_refuses_writes_does_not_hold_up_a_recovery() {
     tokio::join!(case(false), case(true));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_node_that_alone_knows_of_a_holder_is_heard_and_holds_up_nothing_else() {
+    let nodes = Nodes::start(3);
+    let (holder, links) = linked(&nodes).await;
+    let guard = ok(holder.lock("r", HOUR)).await;
+    until_everywhere(&nodes, "r").await;
+    links.sever();
+    on_all(&nodes[2..], &["CONFIG", "SET", "maxmemory", "1"]);
+    restart_together(&nodes[..2]);
+    let rival = impatient().build(nodes.urls()).unwrap();
+    assert_eq!(awaited_by(&rival).await.len(), 1);
+    links.restore();
+    let _free = ok(rival.lock("free", HOUR)).await;
+    ok(guard.release()).await;
+}
+
 #[tokio::test]
 async fn a_holder_replaces_what_an_old_snapshot_has_on_its_key() {
     let (nodes, holder) = deployment(1).await;

@@ -65,4 +65,9 @@ async fn reset_names_a_holder_of_which_the_nodes_that_stay_have_only_the_enrolme
     on_all(&nodes, &["DEL", "r"]);
     let operator = Redlock::new([new.urls(), vec![nodes[2].url()]].concat()).unwrap();
     assert_error!(operator.reset().await, Error::WouldStrand { .. });
+    // Then no node has a roster either.
+    drop(operator);
+    nodes[2].restart_from(&nodes[2].snapshot());
+    let operator = Redlock::new([nodes[2].url()]).unwrap();
+    assert_error!(operator.reset().await, Error::WouldStrand { .. });
 }

@@ -10,6 +10,7 @@ use crate::error::{Error, Problem, Result, require};
 use crate::holder::{Awaited, ClientId, Holder};
 use crate::membership::nodes::Nodes;
 use crate::membership::view::View;
+use crate::quorum::NodeSet;
 use crate::round::Call;
 use crate::settings::BRIEFLY;
 use crate::time::Moment;
@@ -38,13 +39,21 @@ impl Nodes {
         Ok(register.awaited(self.now(), &reports, view.majority()))
     }
 
+    /// Adds the enrolments that `nodes` have to this client's copy, which outlasts their going away.
+    pub(in crate::membership) async fn recall(&self, nodes: NodeSet) -> Result<(), Problem> {
+        let reads = nodes.iter().map(async |node| {
+            self.remember(self.read_set(node, Set::Register, self.clock_of(node)).await?);
+            Ok(())
+        });
+        try_join_all(reads).await.map(drop)
+    }
+
     /// The other clients that any node or this client's copy has an enrolment of.
     pub(in crate::membership) async fn others_enrolled(
         &self,
         view: &View,
     ) -> Result<Vec<Holder>, Problem> {
-        let read = |node| self.read_set(node, Set::Register, self.clock_of(node));
-        self.remember(try_join_all(view.reachable().iter().map(read)).await?.concat());
+        self.recall(view.reachable()).await?;
         let all = self.enrolments.witness.lock().register.enrolled(self.now());
         let others = all.iter().filter(|client| client.version.client != self.id);
         Ok(others.map(|client| Holder::parse(&client.holder).unwrap_or_default()).collect())

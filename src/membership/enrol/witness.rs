@@ -100,7 +100,7 @@ impl Nodes {
                 if has_place { (*places | only, RENEW) } else { (*places - only, ASK) };
         }
         if self.enrolments.witness.lock().places.contains(node) {
-            self.remember(self.read_set(node, Set::Register, self.clock_of(node)).await?);
+            self.recall(NodeSet::only(node)).await?;
         }
         Ok(ask_in - 1)
     }
