@@ -41,16 +41,16 @@ fn run(options: &Options) -> Result<ExitCode> {
     let scratch = Scratch(repository().join("target/canaries"));
     scratch.copy_source(&patched_files(&canaries)?)?;
     let mut all_caught = true;
-    println!("{:<32}{:<12}{:>8}", "planted bug", "caught by", "seeds");
+    println!("{:<34}{:<12}{:>8}", "planted bug", "caught by", "seeds");
     for canary in canaries.iter().filter(is_wanted) {
         let (name, rule) = (&canary.name, format!("{:?}", canary.breaks));
         match scratch.hunt(canary, &rule, options.seeds)? {
             Some(seed) => {
                 confirm(seed, canary.premise)?;
-                println!("{name:<32}{rule:<12}{:>8}", seed + 1);
+                println!("{name:<34}{rule:<12}{:>8}", seed + 1);
             }
             None => {
-                println!("{name:<32}NOT CAUGHT in {} seeds", options.seeds);
+                println!("{name:<34}NOT CAUGHT in {} seeds", options.seeds);
                 all_caught = false;
             }
         }

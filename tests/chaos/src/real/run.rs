@@ -125,7 +125,7 @@ impl Run {
             hold: Duration::from_millis(5),
             think: Duration::from_millis(if self.pace == Pace::Soak { 300 } else { 10 }),
             lingering: 0.015,
-            retries_handles: false,
+            habit: None,
         }
     }
 

@@ -11,7 +11,7 @@ use rand::seq::IndexedRandom;
 use super::clock::{Clock, Millis};
 use super::faults::Kind;
 use super::premise::Premise;
-use crate::workload::{Mix, RESOURCES};
+use crate::workload::{Habit, Mix, RESOURCES};
 
 /// The source of every choice. Its output is the same on every platform.
 pub(super) type Dice = rand::rngs::Xoshiro256PlusPlus;
@@ -115,6 +115,7 @@ impl Scenario {
         let can_pivot = self.nodes == 3 && self.clients >= 3;
         Some(match (self.premise, self.seed % 100) {
             (Premise::Kept, 20 | 45 | 70 | 95) if can_pivot => Self::await_held_up_rounds,
+            (Premise::Kept, 10 | 35 | 85) if can_pivot => Self::await_a_pivot_of_readers,
             (Premise::Kept, 30) => Self::await_late_grants,
             (Premise::Kept, 60) => Self::retry_used_handles,
             (Premise::Kept, 40) => Self::form_long_queues,
@@ -183,7 +184,7 @@ impl Scenario {
             hold: Duration::from_millis(if crowded || hot { 4 } else { hold }),
             think: Duration::from_millis(think),
             lingering: if crowded || hot { 0.01 } else { pick(dice, &[0.01, 0.05, 0.2]) },
-            retries_handles: false,
+            habit: None,
         };
         Self {
             seed,
@@ -308,6 +309,14 @@ impl Scenario {
         (self.replicated, self.longest_outage, self.workers) = (true, 20, pick(dice, &[1, 3]));
     }
 
+    /// Has several readers on a node when it forgets, whose leases no renewal fills in.
+    fn await_a_pivot_of_readers(&mut self, dice: &mut Dice) {
+        self.await_a_pivot(dice);
+        self.want_one_name(4_000, 400);
+        (self.mix.habit, self.mix.think) = (Some(Habit::Read), Duration::from_millis(20));
+        (self.workers, self.lopsided) = (4, true);
+    }
+
     /// Has most holds outlast both the time in which a witness learns of them and the pause.
     fn await_an_absence(&mut self, dice: &mut Dice) {
         self.await_a_power_cut(Kind::Absence, dice);
@@ -408,7 +417,7 @@ impl Scenario {
         self.keep_one_fault(Kind::Flush, 100);
         self.have_nodes(&[3], dice);
         self.want_one_name(4_000, 10);
-        (self.mix.retries_handles, self.standing_partition) = (true, true);
+        (self.mix.habit, self.standing_partition) = (Some(Habit::RetryHandles), true);
         (self.storm, self.fault_gap) = (3_000, 200);
     }
 
@@ -456,7 +465,7 @@ fn one_name(ttl: Duration, hold: Duration, think: Duration) -> Mix {
         hold,
         think,
         lingering: 0.0,
-        retries_handles: false,
+        habit: None,
     }
 }
 

@@ -91,8 +91,17 @@ pub struct Mix {
     pub think: Duration,
     /// The share of holds that go on for up to two short TTLs, to be renewed or to expire.
     pub lingering: f64,
-    /// Whether tasks mostly try the latest handle, though it has been used.
-    pub retries_handles: bool,
+    /// What the tasks do far more often than usual.
+    pub habit: Option<Habit>,
+}
+
+/// Something that tasks can do most of the time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Habit {
+    /// They try the latest handle, though it has been used.
+    RetryHandles,
+    /// They read.
+    Read,
 }
 
 /// The name by which `team` knows a resource.

@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use redlock::Acquire;
 
-use super::{Mix, PERMITS, POOL, RESOURCES};
+use super::{Habit, Mix, PERMITS, POOL, RESOURCES};
 use crate::history::{Mode, Request};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +58,7 @@ impl Plan {
     pub fn draw(rng: &mut StdRng, mix: &Mix, suffix: &str) -> Self {
         let alike = mix.alike > 0.0 && rng.random_bool(mix.alike);
         let kind = match rng.random_range(0..10) {
+            0..8 if mix.habit == Some(Habit::Read) => Kind::Read,
             0..3 if alike => Kind::Permit,
             _ if alike => Kind::Lock,
             0..4 => Kind::Lock,
@@ -110,7 +111,11 @@ impl Plan {
             drops: rng.random_bool(0.3),
             detach: sometimes(rng, 0.05, short / 2).map(|extra| short / 2 + extra),
             abandons: rng.random_bool(0.05),
-            resumes_any: rng.random_bool(if mix.retries_handles { 0.8 } else { 0.05 }),
+            resumes_any: rng.random_bool(if mix.habit == Some(Habit::RetryHandles) {
+                0.8
+            } else {
+                0.05
+            }),
             think: up_to(rng, mix.think),
         }
     }
