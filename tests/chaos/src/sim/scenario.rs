@@ -309,12 +309,11 @@ impl Scenario {
         (self.replicated, self.longest_outage, self.workers) = (true, 20, pick(dice, &[1, 3]));
     }
 
-    /// Has several readers on a node when it forgets, whose leases no renewal fills in.
+    /// Has several readers on a node when it forgets. The storm outlasts what the cuts strand.
     fn await_a_pivot_of_readers(&mut self, dice: &mut Dice) {
         self.await_a_pivot(dice);
-        self.want_one_name(4_000, 400);
-        (self.mix.habit, self.mix.think) = (Some(Habit::Read), Duration::from_millis(20));
-        (self.workers, self.lopsided) = (4, true);
+        (self.mix.habit, self.mix.alike) = (Some(Habit::Read), 1.0);
+        (self.workers, self.lopsided, self.storm) = (4, true, 5_000);
     }
 
     /// Has most holds outlast both the time in which a witness learns of them and the pause.

@@ -79,16 +79,16 @@ impl Director {
     }
 
     /// Leaves the first two clients only the middle one of three nodes in common, and has that forget
-    /// a few times. Any other client can repair it.
+    /// again and again. Any other client can repair it.
     pub(super) fn pivot(&mut self) {
-        let now = self.now();
+        let end = self.stage.scenario.storm;
         for (client, node) in [(0, 2), (1, 0)] {
-            self.cut(Route { client, node }, [true; 2], now + 1_000);
+            self.cut(Route { client, node }, [true; 2], end);
         }
-        for after in [250, 500, 750] {
+        for at in (self.now() + 250..end).step_by(250) {
             let ways = [Kind::Demote, Kind::Restart, Kind::RestartFromSnapshot];
             let way = pick(&mut self.dice, &ways);
-            self.cue(now + after, Cue::Strike(way, Route { client: 0, node: 1 }));
+            self.cue(at, Cue::Strike(way, Route { client: 0, node: 1 }));
         }
     }
 
