@@ -5,13 +5,13 @@ use std::collections::hash_map;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::crowded::Crowded;
 use super::gate::{Entry, Gate};
 use crate::holder::Holder;
 use crate::keys::{Key, Mode};
@@ -137,17 +137,10 @@ pub(crate) struct Lines {
     hasher: RandomState,
     lines: Mutex<FxHashMap<u64, LazyLine>>,
     gate: Gate,
-    /// Some of the resources for which this client last had to queue behind others. Its next try would
-    /// most likely be refused, so it goes straight to the queue.
-    crowded: [AtomicU64; 32],
+    crowded: Crowded,
 }
 
 impl Lines {
-    /// The hash has no key, so that a simulated run repeats.
-    fn crowded(&self, keys: &[Key]) -> &AtomicU64 {
-        &self.crowded[FxBuildHasher.hash_one(keys) as usize % self.crowded.len()]
-    }
-
     /// Lets the line for `keys`, if there is one, have `lease` once its guard goes. A line is locked
     /// before a lease.
     pub fn offer(&self, leases: &Leases, keys: &[Key], lease: &Arc<Lease>) {
@@ -172,7 +165,7 @@ impl Lines {
             hash_map::Entry::Occupied(line) => line.into_mut().get().join(mode),
             hash_map::Entry::Vacant(none) => {
                 none.insert(LazyLine { first: mode, line: None });
-                (0, self.crowded(keys).load(Ordering::Relaxed) != id)
+                (0, true)
             }
         };
         let (granted, inherited, entry, bequest) = Default::default();
@@ -239,9 +232,8 @@ impl Place<'_> {
         self.bequest = request.shares_turns().then(|| lease.clone());
     }
 
-    /// Notes whether its grant came after a wait behind other clients.
-    pub(super) fn set_crowded(&self, keys: &[Key], is_crowded: bool) {
-        self.lines.crowded(keys).store(if is_crowded { self.id } else { 0 }, Ordering::Relaxed);
+    pub(super) fn crowded(&self) -> &Crowded {
+        &self.lines.crowded
     }
 
     /// How many tasks are in the line.

@@ -6,6 +6,7 @@
 //! Requests for several keys also wait for each other at the `gate`.
 
 mod claims;
+mod crowded;
 mod gate;
 mod line;
 mod lookout;

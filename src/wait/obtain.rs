@@ -31,7 +31,11 @@ pub(crate) async fn obtain<'a>(
     }
     let ((mut place, has_chance), mut refused) =
         (lines.join(leases, &request.keys, request.mode), Vec::new());
-    if has_chance && let Some(won) = chance(leases, request, &mut place, &mut refused).await? {
+    if has_chance && place.crowded().has(&request.keys) {
+        place.pass_gate(request).await;
+    } else if has_chance
+        && let Some(won) = chance(leases, request, &mut place, &mut refused).await?
+    {
         place.granted = true;
         return Ok((won, Some(place)));
     }

@@ -86,9 +86,9 @@ impl<'c: 'w, 'w> Leader<'c, 'w> {
             let (tokens, setback) = attempt(self.leases, &view, self.request, approach).await?;
             match setback {
                 None => {
-                    if let [Some(ticket)] = &self.claims.tickets[..] {
-                        self.place.set_crowded(&self.request.keys, ticket.ahead() > 0);
-                    }
+                    let was_behind =
+                        self.claims.tickets.iter().flatten().any(|own| own.ahead() > 0);
+                    self.place.crowded().set(&self.request.keys, was_behind);
                     self.claims.used();
                     return Ok(tokens);
                 }
