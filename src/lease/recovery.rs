@@ -17,7 +17,8 @@ use crate::round::Call;
 use crate::time::millis;
 use crate::transport::{Script, script};
 
-static RECLAIM: Script = script!("../lua/prelude.lua", "../lua/rivals.lua", "lua/reclaim.lua");
+static RECLAIM: Script =
+    script!("../lua/prelude.lua", "../lua/rivals.lua", "../lua/full.lua", "lua/reclaim.lua");
 
 /// The bytes of keys and tokens in one call, which is about 400 ordinary ones.
 const PAGE_BYTES: usize = 48 * 1024;

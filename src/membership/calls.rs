@@ -10,14 +10,19 @@ use crate::round::{Call, Node};
 use crate::transport::{Script, Sighting, convert, script, unexpected};
 
 pub(super) static PROBE: Script = script!("lua/probe.lua");
-static ATTEND: Script = script!("lua/attend.lua");
+static ATTEND: Script = script!("../lua/full.lua", "lua/attend.lua");
 static CHECK: Script = script!("../lua/counter.lua", "lua/check.lua");
 static COUNTER: Script = script!("../lua/counter.lua", "lua/read_counter.lua");
-static LEAD: Script = script!("lua/lead.lua");
+static LEAD: Script = script!("../lua/full.lua", "lua/lead.lua");
 static READ: Script = script!("../lua/prelude.lua", "../lua/tickets.lua", "lua/read.lua");
-static RESTORE: Script =
-    script!("../lua/prelude.lua", "../lua/counter.lua", "../lua/rivals.lua", "lua/restore.lua");
-static SWAP: Script = script!("lua/swap.lua");
+static RESTORE: Script = script!(
+    "../lua/prelude.lua",
+    "../lua/counter.lua",
+    "../lua/rivals.lua",
+    "../lua/full.lua",
+    "lua/restore.lua"
+);
+static SWAP: Script = script!("../lua/full.lua", "lua/swap.lua");
 
 /// The most keys that one call reads.
 pub(crate) const READ_PAGE: usize = 400;

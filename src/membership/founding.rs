@@ -103,7 +103,10 @@ impl Nodes {
             let left = self.pause_left(view, |node| ages.get(&node).copied().unwrap_or_default());
             let unattended = self.pause(view).min(ATTENDANCE).saturating_sub(attended);
             let left = left.max(unattended).max(self.contact_left(view));
-            if left.is_zero() && self.find_awaited(view).await?.is_empty() {
+            if left.is_zero()
+                && self.find_awaited(view).await?.is_empty()
+                && self.contact_left(view).is_zero()
+            {
                 return Ok(());
             }
             sleep(if left.is_zero() { LOOK } else { left.min(LOOK) }).await;

@@ -311,7 +311,8 @@ impl<'a, T: Traffic> Session<'a, T> {
             self.heartbeats.heard(now, flight.shape.checked);
             self.woke.take_if(|woke| flight.sent >= *woke);
             let round_trip = now.since(flight.sent);
-            if round_trip > self.pacing.last_round_trip + NODE_TIMEOUT {
+            // A jump either way is the end of a silence. A node that is steadily slow is still there.
+            if round_trip.abs_diff(self.pacing.last_round_trip) > NODE_TIMEOUT {
                 self.endpoint.note_return(now);
             }
             self.pacing.landed(flight.shape.size, round_trip);

@@ -442,6 +442,20 @@ async fn fencing_tokens_rise_past_the_clock_while_the_client_with_the_highest_ru
 }
 
 #[tokio::test]
+async fn a_lease_and_the_highest_fencing_token_are_put_back_on_a_full_node() {
+    let (nodes, new) = (Nodes::start(1), Nodes::start(1));
+    let (holder, links) = linked(&nodes).await;
+    on_all(&nodes, &["SET", "__redlock:fence", "4000000000000000"]);
+    let guard = ok(holder.lock("r", HOUR)).await;
+    let token = ok(guard.fencing_token()).await;
+    on_all(&new, &["CONFIG", "SET", "maxmemory", "1"]);
+    links[0].retarget(new[0].port());
+    eventually("the node is in", async || is_in(&new[0])).await;
+    assert_eq!(value(&new[0], "__redlock:fence"), Some(token.to_string()));
+    ok(guard.release()).await;
+}
+
+#[tokio::test]
 async fn a_key_that_outlives_its_client_is_copied_from_the_one_node_that_has_it_without_a_scan() {
     let (nodes, job) = deployment(3).await;
     let guard = ok(job.lock("nightly", 6 * SECOND).hold_at_least(HOUR)).await;

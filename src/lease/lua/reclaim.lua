@@ -3,6 +3,7 @@
 -- Reply: nil if the mark has changed; else for each key 1, 0 if a foreign value or a rival that was
 -- put back first is in the way, or -1 if the lease was broken.
 if call('GET', OWN .. 'mark') ~= ARGV[3] then return false end
+allow_when_full()
 local back = {}
 local replies = each(2, function(key, token, ttl)
   if broken(token) then return -1 end

@@ -18,7 +18,7 @@ use crate::round::Call;
 use crate::time::Moment;
 use crate::transport::{Script, script};
 
-static REPORT: Script = script!("report.lua");
+static REPORT: Script = script!("../../lua/full.lua", "report.lua");
 
 /// How far an enrolment is put beyond the validity that it must cover.
 const MARGIN: Duration = Duration::from_secs(5);

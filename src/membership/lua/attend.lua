@@ -4,7 +4,6 @@ local key, mark, more = ARGV[1] .. 'attended', unpack(ARGV, 3)
 local present, before = unpack(redis.call('MGET', ARGV[1] .. 'mark', key))
 if present ~= mark then return false end
 local total = tonumber(string.match(before or '', '^%d%d?%d?%d?$') or 0) + more
--- A script that has begun with a removal may go on to add, even on a node whose memory is full.
-redis.call('DEL', key)
+allow_when_full()
 redis.call('SET', key, math.min(total, 9999))
 return total

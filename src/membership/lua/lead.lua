@@ -10,8 +10,7 @@ local left = redis.call('PTTL', OWN .. 'repairer')
 if leader and leader ~= client and left >= 0 and left <= 1000 then
   return redis.call('ZCARD', OWN .. 'roll')
 end
--- A script that has begun with a removal may go on to add, even on a node whose memory is full.
-redis.call('DEL', OWN .. 'repairer')
+allow_when_full()
 redis.call('SET', OWN .. 'repairer', client, 'PX', life)
 if progress == '' then return saved or '' end
 redis.call('SET', OWN .. 'repair', progress)

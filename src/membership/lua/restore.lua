@@ -5,6 +5,7 @@
 -- such a token excludes is left from an old copy of the data. Both are skipped.
 -- Reply: nil if the mark has changed; else for each key 1, or 0 if a foreign value is in the way.
 if call('GET', OWN .. 'mark') ~= ARGV[3] then return false end
+allow_when_full()
 if tonumber(ARGV[4]) > tonumber(counter() or ARGV[4]) then call('SET', COUNTER, ARGV[4]) end
 local reclaims = call('EXISTS', RECLAIMED) == 1
 return each(2, function(key, entry, ms)

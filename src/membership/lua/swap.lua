@@ -8,7 +8,7 @@ if type(present) ~= 'string' then return { err = 'RUBBISH ' .. OWN .. 'mark' } e
 if present ~= old_mark or (redis.call('MGET', OWN .. 'annex')[1] or '') ~= old_annex then
   return present == mark and 1 or 0
 end
--- A script that has begun with a removal may go on to add, even on a node whose memory is full.
+allow_when_full()
 redis.call('DEL', OWN .. 'repair', OWN .. 'repairer', OWN .. 'reports', OWN .. 'reclaimed', OWN .. 'attended')
 redis.call('SET', OWN .. 'mark', mark)
 if annex ~= '' then
